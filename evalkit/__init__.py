@@ -1,0 +1,25 @@
+"""Decide whether a model, prompt or workflow may replace the one in production. Start at `Lab`."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `import evalkit` and `evalkit --help` do not wait for pandas.
+_NAMES = {
+    "analysis.comparison": "Comparison compare",
+    "analysis.meta": "MetaEvaluation meta_evaluate",
+    "analysis.planning": "cases_needed",
+    "core.case": "Case",
+    "core.errors": "EvalkitError InputError NotFound PromotionRefused ReadOnlyLab RunRefused",
+    "core.grade": "Grade",
+    "readers.results": "read_results",
+}
+_MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'evalkit' has no attribute {name!r}")
+    return getattr(import_module(f"evalkit.{_MODULES[name]}"), name)

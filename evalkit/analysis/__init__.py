@@ -1,0 +1,1 @@
+"""Decisions from results: comparison, promotion, meta-evaluation and routing."""

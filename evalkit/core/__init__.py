@@ -1,0 +1,1 @@
+"""The words every other layer uses: cases, grades, statuses and errors."""

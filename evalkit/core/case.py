@@ -1,0 +1,70 @@
+"""One case of a dataset."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+Message = dict[str, Any]
+
+ANSWER_KEY = ("expected", "grader", "rules")
+"""The columns that would tell a candidate how it is graded."""
+
+_DEFAULTS = {"expected": None, "grader": None, "rules": None, "weight": 1.0}
+
+
+class Case:
+    """A case's columns, as attributes (`case.input`) or by key (`case["unit price"]`). An empty cell is None."""
+
+    __slots__ = ("_columns",)
+
+    case_id: str
+    input: str | list[Message]
+    expected: Any
+    grader: dict[str, Any] | None
+    rules: list[dict[str, Any]] | None
+    weight: float
+
+    def __init__(self, columns: Mapping[str, Any] | None = None, /, **more: Any) -> None:
+        self._columns = {**columns, **more} if columns else more
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "_columns":  # unset while a pickle loads
+            if name in _DEFAULTS:
+                value = self._columns.get(name)
+                return _DEFAULTS[name] if value is None else value
+            if name in self._columns:
+                return self._columns[name]
+            raise AttributeError(f"The case has no column {name!r}. It has: {', '.join(self._columns)}.")
+        raise AttributeError(name)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._columns[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __repr__(self) -> str:
+        return f"Case({self._columns!r})"
+
+    def keys(self) -> list[str]:
+        return list(self._columns)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        value = self._columns.get(name)
+        return default if value is None else value
+
+    @property
+    def input_text(self) -> str:
+        """The input as one text; chat messages become a transcript."""
+        if isinstance(self.input, str):
+            return self.input
+        return "\n\n".join(f"{message['role']}: {message['content']}" for message in self.input)
+
+    @property
+    def references(self) -> list[Any]:
+        """`expected` as a list, which is empty when the case has none."""
+        expected = self.expected
+        return [] if expected is None else expected if isinstance(expected, list) else [expected]
+
+    def blind(self) -> "Case":
+        """The case as a candidate may see it."""
+        return Case({name: value for name, value in self._columns.items() if name not in ANSWER_KEY})

@@ -1,0 +1,1 @@
+"""Files in, plain records out: tables, documents and other tools' results."""

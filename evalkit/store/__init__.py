@@ -1,0 +1,1 @@
+"""One SQLite file per lab: its schema, migrations and queries."""

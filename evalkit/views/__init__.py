@@ -1,0 +1,1 @@
+"""Dataframes and plain records in; displays, plots, progress and reports out."""
