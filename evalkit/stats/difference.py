@@ -1,0 +1,130 @@
+"""An estimated difference, and the interval and p-value that follow from its standard error.
+
+Confidence travels as a *tail*: the one-sided chance of error allowed to one test. At 95% with four challengers it is
+0.025 / 4; in a race it is the boundary of the current look.
+"""
+
+from dataclasses import dataclass, replace
+from math import copysign, inf, isnan, nan, sqrt
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Codes = NDArray[np.integer[Any]]
+
+
+def tail_of(confidence: float, tests: int = 1) -> float:
+    return (1 - confidence) / 2 / tests
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Difference:
+    """Student's t on `delta`. Subclasses widen `error` for what their sample may have missed."""
+
+    delta: float
+    standard_error: float
+    units: float
+    """The effective number of independent cases or clusters."""
+    clustered: bool = False
+    bounds: tuple[float, float] = (-inf, inf)
+
+    def error(self, value: float) -> float:
+        """The standard error to use when testing `value`."""
+        return self.standard_error
+
+    def t(self, value: float) -> float:
+        """How far `delta` lies above `value`, on the scale of `critical`."""
+        gap = self.delta - value
+        if gap == 0 or self.units <= 1:
+            return 0.0
+        error = self.error(value)
+        ratio = abs(gap) / error if error else inf
+        if self.clustered:  # undoes the allowance that `_reach` makes
+            root = sqrt(self.units)
+            ratio = max(0.0, (sqrt(9 * self.units + 12 * root * ratio - 2) - 3 * root) / 2)
+        return copysign(ratio, gap)
+
+    def critical(self, tail: float) -> float:
+        from scipy.special import stdtrit
+
+        return -float(stdtrit(self.units - 1, tail)) if self.units > 1 else inf
+
+    def clears(self, margin: float, tail: float) -> bool:
+        """Whether the interval's low end is above `margin`, without finding that end."""
+        return margin < self.bounds[0] or self.t(margin) > self.critical(tail)
+
+    def interval(self, tail: float) -> tuple[float, float]:
+        if isnan(self.delta):
+            return nan, nan
+        return self.end(self.bounds[0], tail), self.end(self.bounds[1], tail)
+
+    def end(self, bound: float, tail: float) -> float:
+        """The end of the interval on the side of `bound`."""
+        from scipy.optimize import brentq
+
+        critical = self.critical(tail)
+        if critical == inf:
+            return bound
+        if abs(bound) == inf:
+            return self.delta + copysign(self._reach(critical) * self.standard_error, bound)
+        if abs(self.t(bound)) <= critical:
+            return bound
+
+        def excess(value: float) -> float:  # capped, since t is infinite at a bound when all cases agree
+            return min(abs(self.t(value)), 1000 * critical) - critical
+
+        return float(brentq(excess, bound, self.delta, xtol=1e-12 * abs(bound - self.delta)))
+
+    def p_value(self) -> float:
+        """Two-sided, for no difference."""
+        from scipy.special import stdtr
+
+        if self.units <= 1:
+            return nan if isnan(self.delta) else 1.0
+        return 2 * float(stdtr(self.units - 1, -abs(self.t(0.0))))
+
+    def projected(self, growth: float, shortfall: float) -> Self:
+        """What a sample `growth` times as large shows when it falls `shortfall` standard errors below this one."""
+        error = self.standard_error / sqrt(growth)
+        return replace(self, delta=self.delta - shortfall * error, standard_error=error, units=self.units * growth)
+
+    def _reach(self, critical: float) -> float:
+        """Few clusters cannot reveal their own skewness, so allow for a skewness of 1 (Edgeworth's first term)."""
+        return critical + (2 * critical**2 + 1) / (6 * sqrt(self.units)) if self.clustered else critical
+
+
+NOTHING = Difference(delta=nan, standard_error=nan, units=0)
+
+
+def effective_count(weights: Floats) -> float:
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def jackknife_error(left_out: Floats) -> float:
+    """The standard error of an estimate, from its values with each unit left out in turn."""
+    return sqrt((len(left_out) - 1) * left_out.var())
+
+
+def numbered(clusters: Codes | None) -> Codes | None:
+    """Clusters numbered from 0 without gaps, or None when no two cases share one."""
+    if clusters is None:
+        return None
+    names, codes = np.unique(clusters, return_inverse=True)
+    return codes if len(names) < len(clusters) else None
+
+
+def plain_mean(values: Floats, weights: Floats | None = None, clusters: Codes | None = None) -> Difference:
+    """A weighted mean with its jackknife error, which for equal, unclustered cases is the t test."""
+    if not len(values):
+        return NOTHING
+    sizes = np.ones(len(values)) if weights is None else weights
+    mean = float(sizes @ values / sizes.sum())
+    totals = sizes * (values - mean)
+    if (clusters := numbered(clusters)) is not None:
+        sizes, totals = np.bincount(clusters, sizes).astype(float), np.bincount(clusters, totals).astype(float)
+    if (units := effective_count(sizes)) < 1 + 1e-9:
+        return Difference(delta=mean, standard_error=inf, units=1)
+    error = jackknife_error(totals / (sizes.sum() - sizes))
+    return Difference(delta=mean, standard_error=error, units=units, clustered=clusters is not None)

@@ -1,0 +1,115 @@
+"""The gate: a score test on bounded values that allows for a worst case which the sample has not shown yet."""
+
+from dataclasses import dataclass, replace
+from math import sqrt
+from typing import Self
+
+import numpy as np
+
+from evalkit.stats.difference import NOTHING, Codes, Difference, Floats, plain_mean
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Gate(Difference):
+    """Each of `values` occurs `counts` times with its weight. Weights average 1."""
+
+    values: Floats
+    counts: Floats
+    weights: Floats
+    heavy: float = 1.0
+    """The weight that an unseen worst case is taken to have."""
+
+    def error(self, value: float) -> float:
+        """From the likeliest distribution whose mean is `value`, but never less than the sample's own.
+
+        On pass/fail scores this is Tango's test.
+        """
+        from scipy.optimize import brentq
+
+        n = float(self.counts.sum())
+        side, bound = (1, self.bounds[0]) if self.delta >= value else (-1, self.bounds[1])
+        excess = side * self.weights * (self.values - value)
+        mean = float(self.counts @ excess) / n
+        variance = float(self.counts @ (excess - mean) ** 2) / max(n - 1, 1)
+        fall = max(self.heavy * abs(value - bound), -float(excess.min())) * (1 + 1e-12)
+
+        def slope(tilt: float) -> float:
+            return float(self.counts @ (excess / (1 + tilt * excess)))
+
+        variance = max(variance, mean * fall)
+        if mean > 1e-9 * fall > 0 and slope(mean / variance) < 0:
+            variance = mean / brentq(slope, 0, mean / variance, xtol=1e-10 * mean / variance)
+        return max(sqrt(variance / n), self.standard_error if self.clustered else 0.0)
+
+    @property
+    def pass_fail(self) -> bool:
+        """Whether every case is a whole win, a whole loss or a tie, and counts the same."""
+        whole = (self.values == 0) | (np.abs(self.values) == self.bounds[1])
+        return not self.clustered and self.heavy == 1 and bool(whole.all())
+
+    def mcnemar(self) -> float:
+        """The exact two-sided p-value of the wins against the losses."""
+        from scipy.special import bdtr
+
+        wins, losses = (round(self.counts[side].sum()) for side in (self.values > 0, self.values < 0))
+        return min(1.0, 2 * float(bdtr(min(wins, losses), wins + losses, 0.5)))
+
+    def projected(self, growth: float, shortfall: float) -> Self:
+        """Tilts the counts, so that an unlucky sample has the extra losses that would have made it so."""
+        scaled = super().projected(growth, shortfall)
+        deviation = self.weights * (self.values - self.delta)
+        n = self.counts.sum()
+        variance = self.counts @ deviation**2 / n
+        tilt = (scaled.delta - self.delta) / variance if variance > 1e-20 * self.bounds[1] ** 2 else 0.0
+        counts = self.counts * np.maximum(1 + tilt * deviation, 1e-9)
+        counts *= growth * n / counts.sum()
+        return replace(scaled, counts=counts, delta=float(np.average(self.values, weights=counts * self.weights)))
+
+
+def bounded_mean(
+    values: Floats, bounds: tuple[float, float], weights: Floats | None = None, clusters: Codes | None = None
+) -> Difference:
+    """The gate on the mean of `values`, which cannot leave `bounds`. Weights are positive."""
+    if not len(values):
+        return NOTHING
+    if weights is None or weights.min() == weights.max():
+        plain = plain_mean(values, None, clusters)
+        values, tally = np.unique(values, return_counts=True)
+        counts, weights, heavy = tally.astype(float), np.ones(len(values)), 1.0
+    else:
+        counts, weights = np.ones(len(values)), weights / weights.mean()
+        plain = plain_mean(values, weights, clusters)
+        # A failure confined to the one heaviest case moves the mean too little to need that case's full weight.
+        heavy = float((weights**3).sum() / (weights**2).sum())
+    return Gate(
+        delta=min(max(plain.delta, bounds[0]), bounds[1]),
+        standard_error=plain.standard_error,
+        units=plain.units,
+        clustered=plain.clustered,
+        bounds=bounds,
+        values=values,
+        counts=counts,
+        weights=weights,
+        heavy=heavy,
+    )
+
+
+def gate(differences: Floats, span: float, weights: Floats | None = None, clusters: Codes | None = None) -> Difference:
+    """The gate on paired differences of scores whose range is `span` wide. A NaN is a case without a pair."""
+    paired = ~np.isnan(differences)
+    if not paired.all():
+        differences = differences[paired]
+        weights = None if weights is None else weights[paired]
+        clusters = None if clusters is None else clusters[paired]
+    return bounded_mean(differences, (-span, span), weights, clusters)
+
+
+def conclude(difference: Difference, tail: float, *, exact: bool = True) -> tuple[float, float, float]:
+    """The interval and the unadjusted p-value. With `exact`, pass/fail scores get McNemar's."""
+    low, high = difference.interval(tail)
+    if not (exact and isinstance(difference, Gate) and difference.pass_fail):
+        return low, high, difference.p_value()
+    p_value = difference.mcnemar()
+    if p_value > 2 * tail:  # or 4 wins to 0 would show a gain beside p = 0.125
+        low, high = min(low, 0.0), max(high, 0.0)
+    return low, high, p_value

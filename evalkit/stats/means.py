@@ -1,0 +1,60 @@
+"""One candidate's mean score, with its interval."""
+
+from math import inf, isfinite, nan, sqrt
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from evalkit.stats.difference import Floats, tail_of
+from evalkit.stats.gate import bounded_mean
+
+Range = tuple[float, float]
+
+
+def range_of(scores: Floats, declared: Range | None = None) -> Range:
+    """The declared range. An end that is unknown or infinite is that of 0 to 1 if the scores fit, else their own."""
+    low, high = declared or (-inf, inf)
+    if isfinite(low) and isfinite(high):
+        return low, high
+    known = scores[~np.isnan(scores)]
+    ends = [float(known.min()), float(known.max())] if known.size else []
+    ends += [end for end in (low, high) if isfinite(end)]
+    if not ends or 0 <= min(ends) <= max(ends) <= 1 or min(ends) == max(ends):
+        ends += [0.0, 1.0]
+    return low if isfinite(low) else min(ends), high if isfinite(high) else max(ends)
+
+
+def mean_interval(
+    scores: ArrayLike, weights: ArrayLike | None = None, score_range: Range | None = None, *, confidence: float = 0.95
+) -> tuple[float, float, float]:
+    """The weighted mean of one score a case, and its interval: Wilson's on plain pass/fail, else the gate's.
+
+    NaN scores and cases without weight are left out. With none left, all three numbers are NaN.
+    """
+    values = np.asarray(scores, dtype=float)
+    sizes = np.ones(len(values)) if weights is None else np.asarray(weights, dtype=float)
+    kept = ~np.isnan(values) & (sizes > 0)
+    values, sizes = values[kept], sizes[kept]
+    if not len(values):
+        return nan, nan, nan
+    low, high = range_of(values, score_range)
+    if sizes.min() == sizes.max() and ((values == low) | (values == high)).all():
+        start, end = _wilson(int((values == high).sum()), len(values), tail_of(confidence))
+        return float(values.mean()), low + (high - low) * start, low + (high - low) * end
+    mean = bounded_mean(values, (low, high), sizes)
+    return mean.delta, *mean.interval(tail_of(confidence))
+
+
+def _wilson(passed: int, n: int, tail: float) -> tuple[float, float]:
+    """Written out because every run shows it, and statsmodels takes over a second to import."""
+    z = -NormalDist().inv_cdf(tail)
+    centre, reach = passed + z**2 / 2, z * sqrt(passed * (n - passed) / n + z**2 / 4)
+    return (centre - reach) / (n + z**2) if passed else 0.0, (centre + reach) / (n + z**2) if passed < n else 1.0
+
+
+def pass_at_k(passes: Floats, tries: Floats, k: int) -> Floats:
+    """For each case, the chance that k of its tries, drawn without replacement, hold a pass. NaN with under k tries."""
+    drawn = np.arange(k)[:, None]
+    all_fail = np.prod(np.maximum(tries - passes - drawn, 0) / np.maximum(tries - drawn, 1), axis=0)
+    return np.where(tries >= k, 1 - all_fail, nan)
