@@ -1,0 +1,76 @@
+"""A case's grader and rules, from the ways people write them."""
+
+import re
+from typing import Any
+
+from evalkit.core.errors import InputError
+from evalkit.readers.text import split_lines
+from evalkit.readers.values import as_text, brief, is_blank, parse_json
+
+_BULLET = re.compile(r"\s*(?:[-*•–]|\d{1,2}[.)])\s+")
+_JSON_START = re.compile(r'\s*(?:\[\s*["{\]]|\{\s*")')
+_RULE_FIELDS = ("id", "text", "rule", "tags", "tag", "grader")
+
+
+def read_grader(cell: Any) -> dict[str, Any]:
+    """A grader's definition, from a dict, its JSON, a type's name, or a list of those."""
+    if isinstance(cell, str):
+        cell = parse_json(cell) if cell.lstrip().startswith(("{", "[")) else {"type": cell.strip().lower()}
+    if isinstance(cell, list) and cell:
+        return all_of([read_grader(item) for item in cell])
+    if not isinstance(cell, dict) or not isinstance(cell.get("type"), str):
+        raise InputError(f'the grader {brief(cell)} has no type; write it like {{"type": "exact"}}')
+    # Parquet gives every row the fields of all rows, as nulls.
+    return {name: value for name, value in cell.items() if value is not None}
+
+
+def all_of(graders: list[dict[str, Any]]) -> dict[str, Any]:
+    return graders[0] if len(graders) == 1 else {"type": "all", "graders": graders}
+
+
+def read_rules(cell: Any) -> list[dict[str, Any]]:
+    """Rules with ids, from a list of texts or dicts, its JSON, or a text with one rule a line."""
+    if isinstance(cell, str) and _JSON_START.match(cell):
+        cell = parse_json(cell)
+    elif isinstance(cell, str):
+        cell = [line for line in split_lines(cell) if line.strip()]
+        bullets = [_BULLET.match(line) for line in cell]
+        if all(bullets):
+            cell = [line[bullet.end() :] for line, bullet in zip(cell, bullets, strict=True) if bullet]
+    items = [item for item in (cell if isinstance(cell, list) else [cell]) if not is_blank(item)]
+    rules = [_rule(item, f"r{number}") for number, item in enumerate(items, 1)]
+    seen = set()
+    for rule in rules:
+        if rule["id"] in seen:
+            raise InputError(f"two rules have the id {rule['id']!r}; give each its own")
+        seen.add(rule["id"])
+    return rules
+
+
+def read_tags(cell: Any) -> list[str]:
+    """Tags from a list, its JSON, or a text that separates them by commas, semicolons or lines."""
+    if isinstance(cell, str):
+        cell = parse_json(cell) if _JSON_START.match(cell) else re.split(r"[,;\r\n]", cell)
+    return [as_text(tag).strip() for tag in (cell if isinstance(cell, list) else [cell]) if not is_blank(tag)]
+
+
+def _rule(item: Any, default_id: str) -> dict[str, Any]:
+    if isinstance(item, str):
+        item = parse_json(item) if item.lstrip().startswith('{"') and item.rstrip().endswith("}") else {"text": item}
+    if not isinstance(item, dict):
+        raise InputError(f"the rule {brief(item)} is neither text nor a dict; write it in words")
+    item = {name: value for name, value in item.items() if not is_blank(value)}
+    if "type" in item and not item.keys() & {"grader", "rule"}:  # a bare grader
+        item = {name: item.pop(name) for name in ("id", "tags") if name in item} | {"grader": item}
+    if unknown := item.keys() - _RULE_FIELDS:
+        raise InputError(f"a rule has the unknown field {min(unknown)!r}; a rule has id, text, tags and grader")
+    rule: dict[str, Any] = {"id": as_text(item.get("id", default_id)).strip()}
+    if (text := item.get("text", item.get("rule"))) is not None:
+        rule["text"] = as_text(text).strip()
+    elif "grader" not in item:
+        raise InputError(f"the rule {rule['id']!r} is empty; give it a text or a grader")
+    if tags := read_tags(item.get("tags", item.get("tag"))):
+        rule["tags"] = tags
+    if "grader" in item:
+        rule["grader"] = read_grader(item["grader"])
+    return rule

@@ -1,0 +1,119 @@
+"""JSON, JSON Lines and YAML."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from itertools import chain, islice
+from typing import Any, TextIO
+
+from evalkit.core.errors import InputError
+from evalkit.readers.table import Table, count_known, from_records
+from evalkit.readers.text import StrPath, decode, read_bytes
+from evalkit.readers.values import MOST_DEPTH, TOO_DEEP, plain
+
+MOST_YAML_VALUES = 5_000_000
+
+_decode = json.JSONDecoder(strict=False).decode  # orjson would turn a 20-digit id into a float
+
+
+def json_values(stream: TextIO, name: str) -> Iterator[tuple[int, Any]]:
+    """Each line's number and value; or the one value of a file that is not JSON Lines."""
+    first = True
+    for number, line in enumerate(stream, 1):
+        if line.isspace():
+            continue
+        try:
+            try:
+                yield number, _decode(line.lstrip("\ufeff"))
+            except json.JSONDecodeError as error:
+                if not first:
+                    raise json.JSONDecodeError(error.msg, line.rstrip(), min(error.pos, len(line.rstrip()))) from None
+                yield number, _decode(line + stream.read())
+        except json.JSONDecodeError as error:
+            place = f"line {number + error.lineno - 1}, column {error.colno}"
+            raise InputError(f"{name} is not valid JSON at {place}: {error.msg}. Mend it there.") from None
+        except RecursionError:
+            raise InputError(f"{name}, line {number}: {TOO_DEEP}.") from None
+        except UnicodeError:
+            raise
+        except ValueError:
+            raise InputError(f"{name}, line {number}: a number has too many digits. Put it in quotes.") from None
+        first = False
+
+
+def read_json(stream: TextIO, known: Collection[str], *, name: str) -> Table:
+    values = json_values(stream, name)
+    head = list(islice(values, 2))
+    if len(head) == 1:
+        return from_document(head[0][1], known, name=name, read_as=f"{stream.encoding} JSON")
+    return from_records(chain(head, values), known, name=name, read_as=f"{stream.encoding} JSON Lines", unit="line")
+
+
+def from_document(value: Any, known: Collection[str], *, name: str, read_as: str) -> Table:
+    """The records in a list, in a wrapper like {"items": [...]}, in a dict of columns, or in a dict by id."""
+    if isinstance(value, Mapping) and value:
+        familiar = count_known(map(str, value), known)
+        inner = [
+            key
+            for key, items in value.items()
+            if isinstance(items, list) and items and isinstance(items[0], Mapping)
+            if not count_known([str(key)], known) and count_known(map(str, items[0]), known) >= familiar
+        ]
+        if len(inner) > 1:
+            raise InputError(f"{name} holds several lists of rows: {', '.join(map(repr, inner))}. Keep one.")
+        if inner:
+            value, read_as = value[inner[0]], f"{read_as}, the list under {inner[0]!r}"
+        elif all(isinstance(column, list) for column in value.values()) and not _is_chat(value):
+            if len({len(column) for column in value.values()}) > 1:
+                raise InputError(f"The columns of {name} differ in length. Give each a value for every row.")
+            value = [dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=True)]
+        elif all(isinstance(item, Mapping) for item in value.values()):
+            if familiar:  # what DataFrame.to_json writes
+                labels = dict.fromkeys(chain.from_iterable(value.values()))
+                value = [{column: cells.get(label) for column, cells in value.items()} for label in labels]
+            else:
+                value = [{"id": key, **item} for key, item in value.items()]
+    records = value if isinstance(value, list) else [] if value is None else [value]
+    return from_records(enumerate(records, 1), known, name=name, read_as=read_as, unit="item")
+
+
+def _is_chat(record: Mapping[Any, list[Any]]) -> bool:
+    return any(items and isinstance(items[0], Mapping) and "role" in items[0] for items in record.values())
+
+
+def load_yaml(path: StrPath, name: str) -> Any:
+    """Plain values under YAML 1.2's rules, so that `No`, `0042` and `1:30` stay text. No tag builds an object."""
+    import yaml
+
+    left = MOST_YAML_VALUES
+
+    def build(node: Any, depth: int) -> Any:
+        nonlocal left
+        left -= 1
+        if depth > MOST_DEPTH or left < 0:  # aliases can repeat a part without end
+            raise InputError(f"{name}: {TOO_DEEP if left >= 0 else f'it has over {MOST_YAML_VALUES:,} values'}.")
+        if isinstance(node, yaml.ScalarNode):
+            return node.value if node.style else _yaml_scalar(node.value)
+        if isinstance(node, yaml.SequenceNode):
+            return [build(item, depth + 1) for item in node.value]
+        fields = {str(key.value): build(item, depth + 1) for key, item in node.value}
+        merged = fields.pop("<<", [])
+        for defaults in merged if isinstance(merged, list) else [merged]:
+            fields = {**defaults, **fields} if isinstance(defaults, dict) else fields
+        return fields
+
+    try:
+        root = yaml.compose(decode(read_bytes(path))[0], yaml.BaseLoader)  # the C parser crashes on deep nesting
+    except yaml.YAMLError as error:
+        raise InputError(f"{name} is not valid YAML. Mend it: {error}") from None
+    except RecursionError:
+        raise InputError(f"{name}: {TOO_DEEP}.") from None
+    return None if root is None else build(root, 0)
+
+
+def _yaml_scalar(text: str) -> Any:
+    """A number, boolean or null only if writing it back gives the same text."""
+    try:
+        value = plain(json.loads(text))
+    except ValueError:
+        return None if text in ("", "~") else text
+    return value if json.dumps(value) == text else text

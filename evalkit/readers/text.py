@@ -1,0 +1,84 @@
+"""Files into bytes, and bytes into text."""
+
+import gzip
+import io
+import os
+import zlib
+from pathlib import Path
+from typing import BinaryIO, TextIO, cast
+
+import chardet
+
+from evalkit.core.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+MOST_BYTES = 4 * 10**9
+
+# What editors and spreadsheets save. Left open, the choice falls on DOS and mainframe code pages for short files.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))),
+    *("gb18030", "big5hkscs", "euc_jis_2004", "koi8-r"),
+)
+
+
+def suffix_of(path: StrPath) -> str:
+    """The suffix that tells the format: `.csv` for `Cases.CSV.gz`."""
+    return Path(os.fspath(path).lower().removesuffix(".gz")).suffix
+
+
+def open_bytes(path: StrPath) -> BinaryIO:
+    """The file's content, unpacked if it is gzip, once it is known to be whole and within the size limit."""
+    file = Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises on a name like "~$cases.xlsx"
+    try:
+        if not file.is_file():
+            fault = "is not a file" if file.exists() else f"does not exist (looked from {Path.cwd()})"
+            raise InputError(f"{os.fspath(path)[:200]!r} {fault}. Give the path of a file.")
+        with file.open("rb") as stream:
+            packed = stream.read(2) == b"\x1f\x8b"
+        size = file.stat().st_size
+        if packed:
+            size = 0
+            with gzip.open(file) as unpacked:
+                while size <= MOST_BYTES and (chunk := unpacked.read(2**20)):
+                    size += len(chunk)
+        if size > MOST_BYTES:
+            raise InputError(f"{file.name} holds more than the limit of {MOST_BYTES / 1e9:g} GB. Split it.")
+        return cast(BinaryIO, gzip.open(file) if packed else file.open("rb"))
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{file.name[:200]} cannot be read: {str(error)[:200]}. Check the file.") from None
+
+
+def read_bytes(path: StrPath) -> bytes:
+    with open_bytes(path) as stream:
+        return stream.read()
+
+
+def decode(data: bytes) -> tuple[str, str]:
+    """The text, without a byte-order mark, and the name of the encoding it was read in."""
+    encoding = _encoding_of(data)
+    try:
+        return data.decode(encoding), encoding
+    except UnicodeError as error:
+        raise not_text("The file", error) from None
+
+
+def open_text(path: StrPath) -> TextIO:
+    """The file as a stream of lines that keep their own line ends, so that a large one is never in memory twice."""
+    encoding = _encoding_of(read_bytes(path))
+    return io.TextIOWrapper(open_bytes(path), encoding, newline="")
+
+
+def split_lines(text: str) -> list[str]:
+    """Split at line ends only: `str.splitlines` also cuts at form feeds and Unicode separators."""
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n") if text else []
+
+
+def not_text(name: str, error: UnicodeError) -> InputError:
+    return InputError(f"{name} is damaged or is not text ({error}). Save it again as UTF-8.")
+
+
+def _encoding_of(data: bytes) -> str:
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, no_match_encoding=None)
+    return (found["encoding"] or "utf-8").lower()
