@@ -1,0 +1,46 @@
+"""Markdown: headings, paragraphs, list items and table cells. Code blocks and front matter are not for translation."""
+
+import re
+from collections.abc import Iterator
+from itertools import count
+from typing import TYPE_CHECKING
+
+from evalkit.readers.documents.segment import Document, Segment
+from evalkit.readers.text import decode
+
+if TYPE_CHECKING:
+    from markdown_it.token import Token
+
+_FRONT_MATTER = re.compile(r"\A(---|\+\+\+)[ \t]*\r?\n\S.*?\n\1[ \t]*(?:\r?\n|\Z)", re.DOTALL)
+_NOT_PROSE = re.compile(r"\s*<(?:!--|script|style|pre)", re.IGNORECASE)
+_HTML_TAG = re.compile(r"<[^<>]*>")
+
+
+def read(document: Document) -> Iterator[Segment]:
+    from markdown_it import MarkdownIt
+
+    text = _FRONT_MATTER.sub("", decode(document.data)[0])
+    blocks = MarkdownIt("commonmark", {"maxNesting": 100}).enable(["table", "strikethrough"]).parse(text)
+    texts = (_inline(block) if block.type == "inline" else _html(block) for block in blocks)
+    for number, source in enumerate(filter(None, texts), 1):
+        yield Segment(f"p{number}", source)
+
+
+def _html(block: "Token") -> str:
+    is_prose = block.type == "html_block" and not _NOT_PROSE.match(block.content)
+    return block.content.strip() if is_prose and _HTML_TAG.sub("", block.content).strip() else ""
+
+
+def _inline(block: "Token") -> str:
+    ids = count(1)
+    pieces = []
+    for token in block.children or ():
+        if token.nesting:
+            pieces.append(f'<g id="{next(ids)}">' if token.nesting > 0 else "</g>")
+        elif token.type == "image":
+            pieces.append(f'<g id="{next(ids)}">{token.content}</g>' if token.content else f'<x id="{next(ids)}"/>')
+        elif token.type == "code_inline":
+            pieces.append(token.markup + token.content + token.markup)
+        else:
+            pieces.append({"softbreak": " ", "hardbreak": "\n"}.get(token.type, token.content))
+    return "".join(pieces)
