@@ -25,26 +25,43 @@ class Pilot:
 
     def cases_needed(self, margin: float, tail: float, power: float = 0.8) -> float:
         """The cases with which `low > margin` has the chance `power`: a whole number, or infinity."""
+        return self.cases_to_tell(margin, tail, power) if self.difference.delta > margin else inf
+
+    def cases_to_tell(self, value: float, tail: float, power: float = 0.8) -> float:
+        """The cases with which the interval leaves out `value`, on whichever side, with the chance `power`."""
         from scipy.optimize import brentq
 
-        def surplus(log_cases: float) -> float:
-            sample = self._unlucky(exp(log_cases), power)
-            # At a margin of zero the exact test decides, and it asks for about one more win.
-            exact = margin == 0 and isinstance(sample, Gate) and sample.pass_fail
-            value = sample.bounds[1] / exp(log_cases) if exact else margin
-            return float(np.clip(sample.t(value), -1e3, 1e3)) - min(sample.critical(tail), 1e4)
+        side = 1 if self.difference.delta > value else -1
 
-        if not self.difference.delta > margin or self.difference.units <= 1 or surplus(log(MOST_CASES)) < 0:
+        def surplus(log_cases: float) -> float:
+            sample = self._unlucky(exp(log_cases), power, side)
+            # Against zero the exact test decides, and it asks for about one more win.
+            exact = value == 0 and isinstance(sample, Gate) and sample.pass_fail
+            statistic = side * sample.t(side * sample.bounds[1] / exp(log_cases) if exact else value)
+            return min(max(statistic, -1e3), 1e3) - min(sample.critical(tail), 1e4)
+
+        if self.difference.units <= 1 or surplus(log(MOST_CASES)) < 0:
             return inf
-        return 2 if surplus(log(2)) > 0 else ceil(exp(brentq(surplus, log(2), log(MOST_CASES), xtol=1e-9)))
+        return 2 if surplus(log(2)) > 0 else ceil(exp(brentq(surplus, log(2), log(MOST_CASES), xtol=1e-6)))
 
     def margin_settled(self, cases: int, tail: float, power: float = 0.8) -> float:
         """The highest margin that `cases` cases clear with the chance `power`. For equal candidates it is negative."""
         sample = self._unlucky(max(cases, 1), power)
         return sample.end(sample.bounds[0], tail)
 
-    def _unlucky(self, cases: float, power: float) -> Difference:
-        return self.difference.projected(cases / self.cases, NormalDist().inv_cdf(power))
+    def expecting(self, delta: float) -> "Pilot":
+        """With the spread that was seen, but another true difference: a small pilot's own is mostly noise."""
+        seen = self.difference
+        if not isinstance(seen, Gate):
+            return Pilot(replace(seen, delta=delta), self.cases)
+        span = seen.bounds[1]
+        if seen.pass_fail:
+            share = float(seen.counts[seen.values != 0].sum()) / self.cases
+            return assumed(delta=delta, disagreement=max(share, abs(delta) / span), span=span)
+        return Pilot(replace(seen, delta=delta, values=seen.values + delta - seen.delta), self.cases)
+
+    def _unlucky(self, cases: float, power: float, side: int = 1) -> Difference:
+        return self.difference.projected(cases / self.cases, side * NormalDist().inv_cdf(power))
 
 
 def assumed(
@@ -72,5 +89,13 @@ def _pilot(values: Floats, shares: Floats, span: float) -> Pilot:
     cases, delta = 100, float(shares @ values)
     error = sqrt(shares @ (values - delta) ** 2 / cases)
     values, counts = values[shares > 0], cases * shares[shares > 0]
-    sample = Gate(delta=delta, standard_error=error, units=cases, values=values, counts=counts, weights=values * 0 + 1)
-    return Pilot(replace(sample, bounds=(-span, span)), cases)
+    sample = Gate(
+        delta=delta,
+        standard_error=error,
+        units=cases,
+        bounds=(-span, span),
+        values=values,
+        counts=counts,
+        weights=np.ones(len(values)),
+    )
+    return Pilot(sample, cases)

@@ -1,0 +1,98 @@
+"""What a comparison is asked (`Options`), and what only a lab can tell it (`Context`)."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from math import isfinite, nan
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from evalkit.core.errors import InputError
+from evalkit.stats.corpus import CorpusScore
+from evalkit.stats.means import Range
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The keyword options of `compare`, checked."""
+
+    baseline: str
+    margin: float = 0.0
+    grader: str | None = None
+    cluster: str | None = "auto"
+    confidence: float = 0.95
+    min_cases: int = 30
+    score_range: Range | Mapping[str, Range | None] | None = None
+    lower_is_better: bool | Mapping[str, bool] = False
+    labels: pd.DataFrame | None = None
+    latency: bool = False
+
+    def __post_init__(self) -> None:
+        check_levels(margin=self.margin, confidence=self.confidence)
+        if not isinstance(self.min_cases, Integral) or self.min_cases < 1:
+            raise InputError(f"min_cases={self.min_cases!r} must be a whole number, 1 or more.")
+        if self.cluster and not isinstance(self.cluster, str):
+            raise InputError(f"cluster={self.cluster!r} must be a column's name, 'auto' or None.")
+        for declared in _values(self.score_range):
+            check_range(declared)
+        for direction in _values(self.lower_is_better):
+            if not isinstance(direction, bool | np.bool_):
+                raise InputError(f"lower_is_better={direction!r} must be True or False, or a dict of those by grader.")
+
+    def range_for(self, grader: str) -> Range | None:
+        declared = self.score_range.get(grader) if isinstance(self.score_range, Mapping) else self.score_range
+        return None if declared is None else (float(declared[0]), float(declared[1]))
+
+    def sign_for(self, grader: str) -> int:
+        lower = self.lower_is_better
+        return -1 if (lower.get(grader) if isinstance(lower, Mapping) else lower) else 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    cases: pd.DataFrame | None = None
+    """The dataset's columns, with `case_id` as a column or the index: for clusters, slices and inputs."""
+    corpus: Mapping[str, CorpusScore] = field(default_factory=dict)
+    """The corpus metrics, by grader. Their rows hold each segment's counts in `detail`."""
+    judges: Collection[str] = ()
+    """The graders that are judges not measured against people."""
+    barred: Mapping[str, str] = field(default_factory=dict)
+    """Candidates that cannot be promoted whatever they score, each with the sentence that says why."""
+    earlier_comparisons: int = 0
+    boundaries: Mapping[str, float] = field(default_factory=dict)
+    """For a race, every challenger's entry in `Race.boundaries`, which already allows for their number."""
+    dropped: Mapping[str, str] = field(default_factory=dict)
+    """For a race, `Race.dropped` by name."""
+    dollars_per_case: float = nan
+    """What one more case costs, over all candidates, repeats and judges."""
+    source: Any = None
+
+
+def check_levels(*, margin: float, **chances: float) -> None:
+    if not isinstance(margin, Real) or not isfinite(margin):
+        raise InputError(f"margin={margin!r} must be a number in the score's units, such as -0.02.")
+    for name, chance in chances.items():
+        if not isinstance(chance, Real) or not 0.5 <= float(chance) < 1:
+            raise InputError(f"{name}={chance!r} must be at least 0.5 and below 1, such as 0.95.")
+
+
+def check_range(declared: Any) -> None:
+    if declared is None:
+        return
+    ends = isinstance(declared, tuple | list) and len(declared) == 2 and all(isinstance(e, Real) for e in declared)
+    if not (ends and declared[0] < declared[1]):
+        raise InputError(f"score_range={declared!r} must be the lowest and the highest score, such as (0, 100).")
+
+
+def check_margin(margin: float, bounds: Range) -> None:
+    if abs(margin) >= bounds[1] - bounds[0]:
+        raise InputError(
+            f"margin={margin:g} covers the whole range of scores, {bounds[0]:g} to {bounds[1]:g}. A margin is in the "
+            f"score's units, so 2% of this range is {0.02 * (bounds[1] - bounds[0]):g}."
+        )
+
+
+def _values(option: Any) -> list[Any]:
+    return list(option.values()) if isinstance(option, Mapping) else [option]
