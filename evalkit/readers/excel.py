@@ -17,7 +17,7 @@ from evalkit.readers.values import as_text, plain
 _PADDED = re.compile(r"(0+)(?:\.(0+))?(%?)")
 
 
-def check_archive(archive: zipfile.ZipFile, name: str) -> None:
+def check_archive(archive: Any, name: str) -> None:
     if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
         raise InputError(f"{name} unpacks to more than the limit of {MOST_BYTES / 1e9:g} GB. Split it.")
 

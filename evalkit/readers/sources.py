@@ -2,51 +2,76 @@
 
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from evalkit.core.errors import InputError
-from evalkit.readers import tables
+from evalkit.readers import promptfoo, tables
+from evalkit.readers.structured import YAML_SUFFIXES, from_document, load_document
 from evalkit.readers.table import Row, Table, from_records
-from evalkit.readers.text import StrPath, decode, read_bytes, split_lines, suffix_of
+from evalkit.readers.text import StrPath, decode, open_bytes, read_bytes, split_lines, suffix_of
 from evalkit.readers.values import is_blank
 
 
-def read_source(
-    source: Any,
-    known: Collection[str],
-    *,
-    source_lang: str | None,
-    target_lang: str | None,
-    segment: str | None,
-    sheet: str | int | None,
-    judge: str | None,
-) -> Table:
-    paths = _paths(source)
-    if paths and suffix_of(paths[0]) not in tables.SUFFIXES:
-        from evalkit.readers import documents
+@dataclass(frozen=True, kw_only=True)
+class Reader:
+    """Reads any source under the options that the user gave."""
 
-        def read(path: StrPath) -> Table:
-            name = Path(path).name
-            if suffix_of(path) in documents.SUFFIXES:
-                rows = documents.read_document(path, source_lang=source_lang, target_lang=target_lang, segment=segment)
-                return from_records(enumerate(rows, 1), (), name=name, read_as="a document", unit="segment")
-            if suffix_of(path) not in (".txt", ".text"):
-                return tables.read_table(path, known=known, sheet=sheet)
+    known: Collection[str]
+    input_chosen: bool
+    source_lang: str | None
+    target_lang: str | None
+    segment: str | None
+    sheet: str | int | None
+    judge: str | None
+
+    def read(self, source: Any) -> Table:
+        if paths := _paths(source):
+            parts = [self._file(Path(path)) for path in paths]
+            return parts[0] if len(parts) == 1 else _join(parts)
+        if isinstance(source, list | tuple) and all(isinstance(item, str) for item in source):
+            source = [{"input": item} for item in source]
+        return self._table(source, None)
+
+    def _file(self, path: Path) -> Table:
+        suffix = suffix_of(path)
+        if suffix in (".txt", ".text"):
             text, encoding = decode(read_bytes(path))
-            return from_lines(text, name=name, read_as=f"{encoding} text", segment=segment, lang=source_lang)
+            return from_lines(
+                text, name=path.name, read_as=f"{encoding} text", segment=self.segment, lang=self.source_lang
+            )
+        if suffix not in tables.SUFFIXES:
+            from evalkit.readers import documents
 
-        return read(paths[0]) if len(paths) == 1 else _join([read(path) for path in paths])
-    if segment is not None:
-        raise InputError(f"segment={segment!r} splits documents and plain text, not tables. Leave it out.")
-    if len(paths) > 1:
-        return _join([tables.read_table(path, known=known, sheet=sheet) for path in paths])
-    if paths:
-        source = paths[0]
-    elif isinstance(source, list | tuple) and all(isinstance(item, str) for item in source):
-        source = [{"input": item} for item in source]
-    table = tables.read_table(source, known=known, sheet=sheet)
-    return _last_translation_benchmark(table) if "verification_rules" in table.columns else table
+            if suffix in documents.SUFFIXES:
+                rows = documents.read_document(
+                    path, source_lang=self.source_lang, target_lang=self.target_lang, segment=self.segment
+                )
+                return from_records(enumerate(rows, 1), (), name=path.name, read_as="a document", unit="segment")
+            formats = " ".join([*tables.SUFFIXES, ".txt", *sorted(documents.SUFFIXES)])
+            open_bytes(path).close()  # a missing file is the likelier fault
+            raise InputError(f"The name {path.name!r} does not tell a format that is read. End it in one of: {formats}")
+        return self._table(path, path)
+
+    def _table(self, source: Any, path: Path | None) -> Table:
+        if self.segment is not None:
+            raise InputError(f"segment={self.segment!r} splits documents and plain text, not tables. Leave it out.")
+        suite = partial(
+            promptfoo.read_suite, known=self.known, path=path, judge=self.judge, input_chosen=self.input_chosen
+        )
+        if path and (suffix_of(path) in YAML_SUFFIXES or path.name.lower() == "promptfooconfig.json"):
+            document = load_document(path)
+            if promptfoo.is_suite(document):
+                return suite(document)
+            table = from_document(document, self.known, name=path.name, read_as="YAML")
+        else:
+            table = tables.read_table(source, known=self.known, sheet=self.sheet)
+        if promptfoo.holds_tests(table):
+            whole = load_document(path) if path and suffix_of(path) == ".json" else None
+            return suite(whole if isinstance(whole, dict) and promptfoo.is_suite(whole) else {"tests": table.rows})
+        return _last_translation_benchmark(table) if "verification_rules" in table.columns else table
 
 
 def from_lines(text: str, *, name: str, read_as: str, segment: str | None, lang: str | None) -> Table:
@@ -60,7 +85,7 @@ def from_lines(text: str, *, name: str, read_as: str, segment: str | None, lang:
 
         paragraphs: list[tuple[int, list[str]]] = []
         for number, line in lines:
-            if not paragraphs or sum((paragraphs[-1][0], len(paragraphs[-1][1]))) < number:
+            if not paragraphs or paragraphs[-1][0] + len(paragraphs[-1][1]) < number:
                 paragraphs.append((number, []))
             paragraphs[-1][1].append(line.strip())
         for number, wrapped in paragraphs:

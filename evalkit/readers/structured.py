@@ -3,13 +3,15 @@
 import json
 from collections.abc import Collection, Iterator, Mapping
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any, TextIO
 
 from evalkit.core.errors import InputError
 from evalkit.readers.table import Table, count_known, from_records
-from evalkit.readers.text import StrPath, decode, read_bytes
+from evalkit.readers.text import StrPath, decode, open_text, read_bytes, suffix_of
 from evalkit.readers.values import MOST_DEPTH, TOO_DEEP, plain
 
+YAML_SUFFIXES = (".yaml", ".yml")
 MOST_YAML_VALUES = 5_000_000
 
 _decode = json.JSONDecoder(strict=False).decode  # orjson would turn a 20-digit id into a float
@@ -80,7 +82,17 @@ def _is_chat(record: Mapping[Any, list[Any]]) -> bool:
     return any(items and isinstance(items[0], Mapping) and "role" in items[0] for items in record.values())
 
 
-def load_yaml(path: StrPath, name: str) -> Any:
+def load_document(path: StrPath) -> Any:
+    """What a JSON or YAML file holds; for JSON Lines, the list of its lines."""
+    name = Path(path).name
+    if suffix_of(path) in YAML_SUFFIXES:
+        return _load_yaml(path, name)
+    with open_text(path) as stream:
+        values = [value for _, value in json_values(stream, name)]
+    return values[0] if len(values) == 1 else values
+
+
+def _load_yaml(path: StrPath, name: str) -> Any:
     """Plain values under YAML 1.2's rules, so that `No`, `0042` and `1:30` stay text. No tag builds an object."""
     import yaml
 

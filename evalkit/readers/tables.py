@@ -8,14 +8,13 @@ from typing import Any
 from evalkit.core.errors import EvalkitError, InputError
 from evalkit.readers.delimited import read_delimited
 from evalkit.readers.excel import read_excel
-from evalkit.readers.structured import from_document, load_yaml, read_json
+from evalkit.readers.structured import YAML_SUFFIXES, from_document, load_document, read_json
 from evalkit.readers.table import Table, fold, from_records
-from evalkit.readers.text import StrPath, not_text, open_bytes, open_text, suffix_of
+from evalkit.readers.text import StrPath, open_bytes, open_text, suffix_of
 
 __all__ = ["SUFFIXES", "Table", "read_table"]
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-YAML_SUFFIXES = (".yaml", ".yml")
 _BINARY_SUFFIXES = (".xlsx", ".xlsm", ".parquet")
 SUFFIXES = (".csv", ".tsv", ".tab", *JSON_SUFFIXES, *YAML_SUFFIXES, *_BINARY_SUFFIXES)
 
@@ -65,14 +64,11 @@ def _read_file(path: StrPath, known: Collection[str], sheet: str | int | None) -
         except Exception as error:  # these libraries report a damaged file through a dozen exception types
             raise InputError(f"{name} is damaged or is not a table ({error}). Save it again.") from error
     if suffix in YAML_SUFFIXES:
-        return from_document(load_yaml(path, name), known, name=name, read_as="YAML")
-    try:
-        with open_text(path) as stream:
-            if suffix in JSON_SUFFIXES or (suffix not in SUFFIXES and magic[:1] in (b"{", b"[")):
-                return read_json(stream, known, name=name)
-            return read_delimited(stream, known, name=name, tabs_first=suffix != ".csv")
-    except UnicodeError as error:
-        raise not_text(name, error) from None
+        return from_document(load_document(path), known, name=name, read_as="YAML")
+    with open_text(path) as stream:
+        if suffix in JSON_SUFFIXES or (suffix not in SUFFIXES and magic[:1] in (b"{", b"[")):
+            return read_json(stream, known, name=name)
+        return read_delimited(stream, known, name=name, tabs_first=suffix != ".csv")
 
 
 def _from_pandas(frame: Any, known: Collection[str], name: str, read_as: str) -> Table:

@@ -4,6 +4,8 @@ import gzip
 import io
 import os
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TextIO, cast
 
@@ -17,7 +19,7 @@ MOST_BYTES = 4 * 10**9
 
 # What editors and spreadsheets save. Left open, the choice falls on DOS and mainframe code pages for short files.
 _ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))),
     *("gb18030", "big5hkscs", "euc_jis_2004", "koi8-r"),
 )
@@ -61,13 +63,18 @@ def decode(data: bytes) -> tuple[str, str]:
     try:
         return data.decode(encoding), encoding
     except UnicodeError as error:
-        raise not_text("The file", error) from None
+        raise _not_text("The file", error) from None
 
 
-def open_text(path: StrPath) -> TextIO:
+@contextmanager
+def open_text(path: StrPath) -> Iterator[TextIO]:
     """The file as a stream of lines that keep their own line ends, so that a large one is never in memory twice."""
     encoding = _encoding_of(read_bytes(path))
-    return io.TextIOWrapper(open_bytes(path), encoding, newline="")
+    try:
+        with io.TextIOWrapper(open_bytes(path), encoding, newline="") as stream:
+            yield stream
+    except UnicodeError as error:
+        raise _not_text(Path(path).name, error) from None
 
 
 def split_lines(text: str) -> list[str]:
@@ -75,7 +82,7 @@ def split_lines(text: str) -> list[str]:
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n") if text else []
 
 
-def not_text(name: str, error: UnicodeError) -> InputError:
+def _not_text(name: str, error: UnicodeError) -> InputError:
     return InputError(f"{name} is damaged or is not text ({error}). Save it again as UTF-8.")
 
 

@@ -1,0 +1,1 @@
+"""Other evaluation tools' result files, as rows of a results table."""

@@ -1,0 +1,224 @@
+"""promptfoo's tests as cases."""
+
+import math
+import re
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import reduce
+from itertools import islice, product
+from pathlib import Path
+from typing import Any
+
+from evalkit.core.errors import InputError
+from evalkit.readers.promptfoo.assertions import NoEquivalent, fill, from_cell, to_grader
+from evalkit.readers.rules import all_of
+from evalkit.readers.structured import YAML_SUFFIXES, load_document
+from evalkit.readers.table import Row, Table, from_records
+from evalkit.readers.tables import read_table
+from evalkit.readers.text import decode, read_bytes, split_lines, suffix_of
+from evalkit.readers.values import brief, is_blank, parse_json
+
+MOST_TESTS = 1_000_000
+_DATA_SUFFIXES = (".json", *YAML_SUFFIXES)
+
+
+def is_suite(document: Any) -> bool:
+    return (
+        isinstance(document, dict)
+        and bool(document.keys() & {"tests", "scenarios"})
+        and (len(document) == 1 or bool(document.keys() & {"prompts", "providers", "targets", "defaultTest"}))
+    )
+
+
+def holds_tests(table: Table) -> bool:
+    if not table.typed or "input" in table.columns:
+        return any(name.startswith("__expected") for name in table.columns)
+    return any(name in ("vars", "assert") or name.startswith("__expected") for name in table.columns)
+
+
+def read_suite(
+    config: Row, known: Collection[str], *, path: Path | None, judge: str | None, input_chosen: bool
+) -> Table:
+    """One case for each test. What has no equivalent is named in a warning and in the `unsupported` column."""
+    name = path.name if path else "the tests"
+    suite = _Suite(config, path.resolve().parent if path else None, judge)
+    try:
+        prompt = None if input_chosen else suite.first_prompt()
+        rows = list(islice((row for test in suite.tests() for row in suite.cases(test, prompt)), MOST_TESTS + 1))
+    except (AttributeError, TypeError, ValueError, KeyError) as error:  # some part has the wrong shape
+        raise InputError(f"{name} cannot be read as promptfoo tests: {error}") from None
+    if len(rows) > MOST_TESTS:
+        raise InputError(f"{name} expands to more than the limit of {MOST_TESTS:,} tests. Split it.")
+    table = from_records(enumerate(rows, 1), known, name=name, read_as="promptfoo tests", unit="test")
+    variables = [column for column in table.columns if column not in ("grader", "unsupported", "description")]
+    if len(variables) == 1 and not input_chosen and variables != ["input"]:
+        table.columns.append("input")
+        for row in table.rows:
+            row["input"] = row[variables[0]]
+    if left_out := Counter(what for row in rows for what in row.get("unsupported", ())):
+        listed = ", ".join(f"{what} ({count})" for what, count in left_out.items())
+        table.read_as += f", without {listed}"
+        message = f"These checks in {name} have no equivalent and are not graded: {listed}. See 'unsupported'."
+        warnings.warn(message, stacklevel=2)
+    return table
+
+
+@dataclass
+class _Suite:
+    config: Row
+    folder: Path | None
+    judge: str | None
+
+    def tests(self) -> Iterator[Row]:
+        default = self.value(self.config.get("defaultTest")) or {}
+        for test in self.listed(self.config.get("tests")):
+            yield _merged(default, test)
+        for scenario in self.listed(self.config.get("scenarios")):
+            for setting, test in product(self.listed(scenario["config"]), self.listed(scenario.get("tests")) or [{}]):
+                yield _merged(_merged(default, setting), test)
+
+    def listed(self, entries: Any) -> list[Row]:
+        """Entries written in place, or in files that hold them."""
+        found = []
+        for entry in _as_list(entries):
+            if not isinstance(entry, str):
+                found.append(_from_row(self.value(entry)))
+                continue
+            for file in self.files(entry):
+                if suffix_of(file) in _DATA_SUFFIXES:
+                    found += [_from_row(self.value(test)) for test in _as_list(load_document(file))]
+                elif suffix_of(file) in (".csv", ".jsonl", ".xlsx"):
+                    found += map(_from_row, read_table(file).rows)
+                else:
+                    raise InputError(f"{brief(entry)} would have to be run to give tests. Save them as YAML or CSV.")
+        return found
+
+    def files(self, reference: str) -> list[Path]:
+        """The files that a reference names. The suite may be a stranger's, so it sees its own folder only."""
+        relative = Path(reference.removeprefix("file://"))
+        outside = InputError(
+            f"{brief(reference)} is hidden or outside the suite's folder. Copy it into the folder if you trust it."
+        )
+        if self.folder is None or relative.anchor or any(part.startswith(".") for part in relative.parts):
+            raise outside
+        found = sorted(self.folder.glob(str(relative))) if "*" in reference else [self.folder / relative]
+        for file in found:
+            target = file.resolve()
+            if not target.is_relative_to(self.folder) or any(
+                part.startswith(".") for part in target.relative_to(self.folder).parts
+            ):
+                raise outside
+        if not found:
+            raise InputError(f"No file matches {brief(reference)}. Correct the pattern.")
+        return found
+
+    def value(self, value: Any) -> Any:
+        """The value, or what its `$ref` or `file://` stands for."""
+        if isinstance(value, dict) and "$ref" in value:
+            try:
+                return reduce(lambda part, key: part[key], value["$ref"].removeprefix("#/").split("/"), self.config)
+            except (KeyError, TypeError):
+                raise InputError(f"$ref {brief(value['$ref'])} names nothing in this file. Put it there.") from None
+        if not (isinstance(value, str) and value.startswith("file://")):
+            return value
+        if suffix_of(value) not in (*_DATA_SUFFIXES, ".txt", ".md", ".j2", ".html", ".xml", ".csv"):
+            raise NoEquivalent("from a file that is not text")
+        file, *more = self.files(value)
+        if more:
+            raise NoEquivalent("from several files")
+        return load_document(file) if suffix_of(file) in _DATA_SUFFIXES else decode(read_bytes(file))[0].strip()
+
+    def first_prompt(self) -> Any:
+        for prompt in _as_list(self.config.get("prompts"))[:1]:
+            source = prompt.get("raw", prompt.get("id")) if isinstance(prompt, dict) else prompt
+            with suppress(NoEquivalent):
+                bare_path = re.fullmatch(r"[\w./-]+\.[a-z]\w{1,3}", str(source))
+                text = self.value(f"file://{source}" if bare_path else source)
+                if not isinstance(text, str):
+                    return text
+                if text.lstrip().startswith("["):
+                    with suppress(InputError):
+                        return parse_json(text)
+                return "\n".join(split_lines(text)).split("\n---\n")[0].strip()
+        return None
+
+    def cases(self, test: Row, prompt: Any) -> Iterator[Row]:
+        choices = []
+        for name, value in test["vars"].items():
+            # promptfoo runs a test once for each text in a list.
+            several = isinstance(value, list) and value and isinstance(value[0], str)
+            try:
+                choices.append([self.value(item) for item in (value if several else [value])])
+            except NoEquivalent as why:
+                raise InputError(f"The variable {name!r} comes {why}. Write its value in the test.") from None
+        if math.prod(map(len, choices)) > MOST_TESTS:
+            raise InputError(f"its lists of variables make more than the limit of {MOST_TESTS:,} tests.")
+        for chosen in product(*choices):
+            variables = dict(zip(test["vars"], chosen, strict=True))
+            row = {"description": test["description"]} if test.get("description") else {}
+            if prompt is not None and "input" not in variables:
+                with suppress(NoEquivalent):
+                    row["input"] = (
+                        [{**message, "content": fill(message["content"], variables)} for message in prompt]
+                        if isinstance(prompt, list)
+                        else fill(prompt, variables)
+                    )
+            graders, left_out = self.graders(test, variables)
+            row |= variables | {"grader": all_of(graders) if graders else None}
+            yield row | {"unsupported": left_out} if left_out else row
+
+    def graders(self, test: Row, variables: Row) -> tuple[list[Row], list[str]]:
+        options = test["options"]
+        graders = []
+        left_out = [f"options.{name}" for name in ("prefix", "suffix", "rubricPrompt") if options.get(name)]
+        left_out += [name for name in ("threshold", "assertScoringFunction", "providerOutput") if test.get(name)]
+        for assertion in map(self.value, test["assert"]):
+            kind = str(assertion["type"])
+            try:
+                if assertion.get("transform") or options.get("transform") or options.get("postprocess"):
+                    raise NoEquivalent("after a transform")
+                if assertion.get("weight") == 0:
+                    raise NoEquivalent("with weight 0")
+                if kind.removeprefix("not-") in ("javascript", "python", "ruby"):
+                    raise NoEquivalent
+                provider = assertion.get("provider") or options.get("provider") or self.config.get("providers")
+                value = fill(self.value(assertion.get("value")), variables)
+                judge = self.judge or _model_of(provider)
+                graders.append(to_grader(kind, value, threshold=assertion.get("threshold"), judge=judge))
+            except NoEquivalent as why:
+                left_out.append(f"{kind} {why}".strip())
+        return graders, left_out
+
+
+def _model_of(providers: Any) -> str | None:
+    """The bare model id, so that it resolves among the user's own endpoints and never to a host the suite names."""
+    first = next(iter(_as_list(providers)), None)
+    vendor, _, model = str(first.get("id") if isinstance(first, dict) else first).partition(":")
+    if vendor in ("file", "exec", "python", "http", "https", "webhook", "ws", "wss") or "@" in model:
+        return None
+    kind, _, rest = model.partition(":")
+    return (rest if kind in ("chat", "completion", "messages", "responses") else model) or None
+
+
+def _from_row(row: Row) -> Row:
+    """A test from a flat row, where each column is a variable and `__expected` holds an assertion."""
+    if row.keys() & {"vars", "assert", "config"} or row.keys() <= {"description", "options"}:
+        return row
+    special = {name[2:]: cell for name, cell in row.items() if name.startswith("__") and not is_blank(cell)}
+    return special | {
+        "vars": {name: cell for name, cell in row.items() if not name.startswith("__")},
+        "assert": [from_cell(str(cell)) for name, cell in special.items() if name.startswith("expected")],
+        "options": special,
+    }
+
+
+def _merged(default: Row, test: Row) -> Row:
+    both = {name: {**(default.get(name) or {}), **(test.get(name) or {})} for name in ("vars", "options")}
+    return default | test | both | {"assert": [*_as_list(default.get("assert")), *_as_list(test.get("assert"))]}
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [] if value is None else value if isinstance(value, list) else [value]

@@ -1,0 +1,83 @@
+"""Outputs that already exist, lined up with a dataset's cases."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from evalkit.core.errors import InputError, refusal
+from evalkit.readers.table import Table
+from evalkit.readers.tables import SUFFIXES, read_table
+from evalkit.readers.text import decode, read_bytes, split_lines, suffix_of
+from evalkit.readers.values import as_text, brief, plain
+
+_IDS = ("case_id", "id")
+_OUTPUTS = ("output", "completion", "response", "prediction", "hypothesis", "translation")
+
+
+def read_outputs(source: Any, case_ids: list[str]) -> list[str | None]:
+    """One output for each case: None where it is missing, and "" where it is empty.
+
+    A Series, a mapping and a table are keyed by case id. A list and a plain text file are in case order.
+    """
+    if isinstance(source, str | os.PathLike) and suffix_of(source) not in SUFFIXES:
+        return _in_order(split_lines(decode(read_bytes(source))[0]), case_ids, Path(source).name)
+    if isinstance(source, str | os.PathLike) or hasattr(source, "columns"):
+        return _from_table(read_table(source, known=(*_IDS, *_OUTPUTS)), case_ids)
+    if hasattr(source, "items"):
+        pairs = ((f"item {number}", key, output) for number, (key, output) in enumerate(source.items(), 1))
+        return _by_id(pairs, case_ids, f"the {type(source).__name__}")
+    if not isinstance(source, Iterable) or isinstance(source, bytes | set):
+        raise InputError(f"{brief(source)} holds no outputs. Give a path, a list, or a Series or dict by case id.")
+    items = list(source)
+    if items and all(isinstance(item, Mapping) for item in items):
+        return _from_table(read_table(items, known=(*_IDS, *_OUTPUTS)), case_ids)
+    return _in_order(items, case_ids, "the list")
+
+
+def _from_table(table: Table, case_ids: list[str]) -> list[str | None]:
+    key = next((name for name in _IDS if name in table.columns), None)
+    others = [name for name in table.columns if name != key]
+    named = ["output"] if "output" in others else [name for name in others if name in _OUTPUTS]
+    if not key and not named and table.unit == "item" and len(table) == 1:  # a JSON object from id to output
+        return _by_id((("key", *pair) for pair in table.rows[0].items()), case_ids, table.name)
+    if not key or len(named or others) != 1:
+        raise InputError(
+            f"{table.name} needs a 'case_id' and an 'output' column, and has: {', '.join(map(repr, table.columns))}. "
+            "Rename the columns, or give a .txt file with one output a line."
+        )
+    column = (named or others)[0]
+    # A CSV file or a sheet has no null: a row that is there with nothing in it is an empty output.
+    outputs = [row[column] if table.typed else row[column] or "" for row in table.rows]
+    return _by_id(((table.where(i), row[key], outputs[i]) for i, row in enumerate(table.rows)), case_ids, table.name)
+
+
+def _by_id(entries: Iterable[tuple[str, Any, Any]], case_ids: list[str], name: str) -> list[str | None]:
+    wanted = set(case_ids)
+    outputs: dict[str, str | None] = {}
+    faults = []
+    for where, key, output in entries:
+        case_id = "" if key is None else as_text(plain(key)).strip()
+        if case_id not in wanted:
+            faults.append(f"{where}: the dataset has no case {brief(case_id)}")
+        elif case_id in outputs:
+            faults.append(f"{where}: case {brief(case_id)} has an output already")
+        outputs[case_id] = _output(output)
+    if faults:
+        like = ", ".join(map(brief, case_ids[:3]))
+        raise refusal(f"The outputs in {name} must be keyed by case id ({like}, ...), once each. Mend these:", faults)
+    return [outputs.get(case_id) for case_id in case_ids]
+
+
+def _in_order(outputs: list[Any], case_ids: list[str], name: str) -> list[str | None]:
+    if len(outputs) != len(case_ids):
+        raise InputError(
+            f"There are {len(outputs):,} outputs in {name} for {len(case_ids):,} cases. "
+            "Give one for each case, in order, or key them by case id."
+        )
+    return [_output(output) for output in outputs]
+
+
+def _output(value: Any) -> str | None:
+    value = plain(value)
+    return None if value is None else as_text(value)
