@@ -14,7 +14,7 @@ from evalkit.readers.text import decode
 class _Catalogue(str):
     """polib calls `splitlines`, which would also cut a message at U+2028 or a form feed."""
 
-    def splitlines(self, keepends: bool = False) -> list[str]:  # type: ignore[override]
+    def splitlines(self, keepends: bool = False) -> list[str]:
         return re.split(r"\r\n?|\n", self)
 
 

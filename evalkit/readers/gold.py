@@ -1,0 +1,216 @@
+"""Gold sets: the outputs that people judged, and what they made of them."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from statistics import fmean
+from typing import Any
+
+import pandas as pd
+
+from evalkit.core.errors import InputError, refusal
+from evalkit.core.status import ERRORS, NOT_RUN
+from evalkit.readers import mqm
+from evalkit.readers.table import Row
+from evalkit.readers.tables import Table, read_table
+from evalkit.readers.values import as_text, brief, is_blank
+
+TEXTS = ("id", "rater", "system", "case_id", "document", "input", "output", "other_output", "expected")
+JUDGEMENTS = ("score", "label", "serious", "errors")
+COLUMNS = (*TEXTS, *JUDGEMENTS)
+
+_YES_OR_NO = dict.fromkeys(["true", "yes", "y", "1"], True) | dict.fromkeys(["false", "no", "n", "0"], False)
+PASS_OR_FAIL = _YES_OR_NO | {"pass": True, "correct": True, "fail": False, "incorrect": False}
+
+# The first name that a table has is taken.
+_SYNONYMS = {
+    "id": "item_id",
+    "rater": "annotator",
+    "system": "candidate model",
+    "case_id": "globalSegId seg_id segment_id docSegId",
+    "document": "doc",
+    "input": "question prompt source src",
+    "output": "output_1 target translation response hypothesis mt",
+    "other_output": "output_2",
+    "expected": "reference ref ideal",
+    "score": "mqm_avg_score human_score rating",
+    "label": "verdict winner preference",
+    "serious": "flagged",
+    "errors": "",
+}
+_KNOWN = (*_SYNONYMS, *" ".join(_SYNONYMS.values()).split(), "category", "severity", "passed", "status")
+_PER_ERROR = ("category", "severity", "comment", "metadata")
+_PREFERENCE = {"1": 1.0, "2": 0.0, "tie": 0.5}
+
+
+def read_gold(source: Any, *, sheet: str | int | None = None, need_ids: bool = False) -> pd.DataFrame:
+    """One row for each output and rater, from a WMT MQM file, a table or a file of pairwise preferences.
+
+    Rows without an id are named after their system and segment, or numbered unless `need_ids` forbids it.
+    """
+    scores = mqm.score_file_rows(source) if isinstance(source, str | os.PathLike) else None
+    table = read_table(source if scores is None else scores, known=_KNOWN, sheet=sheet)
+    _rename(table)
+    by_error = "severity" in table.columns and not {"score", "label", "errors"} & set(table.columns)
+    if not table.rows or not (by_error or {*JUDGEMENTS, "passed"} & set(table.columns)):
+        raise InputError(
+            f"{table.name} holds no judgements. It needs rows, and a column named score, label, serious or errors. "
+            f"It has {len(table):,} rows and the columns {brief(table.columns)}."
+        )
+    if (need_ids or by_error) and not {"id", "case_id"} & set(table.columns) and "other_output" not in table.columns:
+        raise InputError(f"{table.name} has no 'id' column. Add one that names each judged output.")
+    for row, score in zip(table.rows, table.numbers("score"), strict=True):
+        row["score"] = score
+    _name_rows(table)
+    rows = _from_error_rows(table) if by_error else _from_judged_rows(table)
+    frame = pd.DataFrame(rows, dtype=object).astype({"score": float, "serious": "boolean"})
+    frame.attrs = {"read_as": table.read_as, "columns": tuple(table.columns)}
+    return frame
+
+
+def by_item(gold: pd.DataFrame) -> pd.DataFrame:
+    """One row for each output: the mean score, the commonest label, serious if half the raters say so, all errors."""
+    merged = gold.drop_duplicates("id").drop(columns="rater").reset_index(drop=True)
+    if len(merged) < len(gold):
+        merges: dict[str, Callable[[list[Any]], Any]] = {
+            "score": lambda scores: round(fmean(scores), 12),
+            "label": _majority,
+            "serious": lambda votes: fmean(votes) >= 0.5,
+            "errors": lambda lists: [mark for marks in lists for mark in marks],
+        }
+        for column, merge in merges.items():
+            given = defaultdict(list)
+            for item, value in gold[["id", column]].dropna().itertuples(index=False):
+                given[item].append(value)
+            values = [merge(given[item]) if item in given else None for item in merged["id"]]
+            merged[column] = pd.Series(values, dtype=gold[column].dtype)
+    return merged.assign(raters=merged["id"].map(gold["id"].value_counts()))
+
+
+def _majority(labels: list[Any]) -> Any:
+    (first, most), *others = Counter(labels).most_common(2)
+    return None if others and others[0][1] == most else first
+
+
+def _rename(table: Table) -> None:
+    names = {}
+    for part, synonyms in _SYNONYMS.items():
+        found = next((name for name in (part, *synonyms.split()) if name in table.columns), part)
+        names[found] = part
+    # LLMBar's `results` are a model's verdicts, which have no place beside the answer key.
+    kept = [name for name in table.columns if name != "results" or "output_2" not in table.columns]
+    table.columns = [names.get(name, name) for name in kept]
+    blank = dict.fromkeys(COLUMNS)
+    table.rows = [blank | dict(zip(table.columns, map(row.get, kept), strict=True)) for row in table.rows]
+
+
+def _name_rows(table: Table) -> None:
+    """Makes names text, and gives every row an id."""
+    documents = defaultdict(set)
+    for row in table.rows:
+        for column in ("id", "rater", "system", "case_id", "document"):
+            row[column] = None if is_blank(row[column]) else as_text(row[column]).strip()
+        documents[row["case_id"]].add(row["document"])
+    restarts = any(len(found) > 1 for found in documents.values())  # segments are numbered within each document
+    numbers: dict[Any, int] = {}
+    for index, row in enumerate(table.rows):
+        if restarts and row["case_id"] and row["document"] and "id" not in table.columns:
+            row["case_id"] = f"{row['document']}:{row['case_id']}"
+        if row["id"] is None and "id" in table.columns:
+            raise InputError(f"{table.name}, {table.where(index)}, has no id. Give every row one.")
+        if row["id"] is None and row["case_id"]:
+            row["id"] = "/".join(filter(None, [row["system"], row["case_id"]]))
+        elif row["id"] is None:
+            texts = repr([row[column] for column in ("system", "input", "output", "other_output")])
+            row["id"] = str(numbers.setdefault(texts if row["rater"] and row["output"] else index, len(numbers) + 1))
+
+
+def _each_row(table: Table, read: Callable[[Row], None]) -> None:
+    faults = []
+    for index, row in enumerate(table.rows):
+        try:
+            read(row)
+        except InputError as error:
+            faults.append(f"{table.where(index)}: {error}")
+    if faults:
+        raise refusal(f"{table.name} cannot be read as judgements. Mend these:", faults)
+
+
+def _from_error_rows(table: Table) -> list[Row]:
+    items: dict[str, Row] = {}
+    firsts: dict[str, Row] = {}
+
+    def read(row: Row) -> None:
+        firsts.setdefault(row["id"], row)
+        mqm.add_error_row(items.setdefault(row["id"], {"errors": {}}), row)
+
+    _each_row(table, read)
+    rows = [
+        {column: value for column, value in firsts[name].items() if column not in _PER_ERROR}
+        | item
+        | {"rater": rater, "errors": marks, "score": mqm.score_of(marks), "serious": mqm.is_serious(marks)}
+        for name, item in items.items()
+        for rater, marks in item["errors"].items()
+    ]
+    mqm.add_references(rows)
+    return rows
+
+
+def _from_judged_rows(table: Table) -> list[Row]:
+    seen: set[tuple[str, str | None]] = set()
+    outputs: dict[str, Any] = {}
+
+    def read(row: Row) -> None:
+        if (row["id"], row["rater"]) in seen:
+            raise InputError(f"the id {row['id']!r} is used twice; tell repeats apart with a 'rater' column")
+        seen.add((row["id"], row["rater"]))
+        for column in ("output", "other_output"):
+            row[column] = None if row[column] is None else as_text(row[column])
+        if outputs.setdefault(row["id"], row["output"]) != row["output"]:
+            raise InputError(f"the id {row['id']!r} has another output in an earlier row; give each output its own")
+        _read_judgement(row, table)
+
+    _each_row(table, read)
+    _fill_in(table)
+    return table.rows
+
+
+def _read_judgement(row: Row, table: Table) -> None:
+    if row.get("status") in (*ERRORS, NOT_RUN):
+        row.update(dict.fromkeys([*JUDGEMENTS, "passed"]))
+    label = row["label"] if "label" in table.columns else row.get("passed")
+    row["label"] = None if is_blank(label) else as_text(label).strip().casefold()
+    serious = None if is_blank(row["serious"]) else as_text(row["serious"]).strip().casefold()
+    if serious is not None and serious not in _YES_OR_NO:
+        raise InputError(f"{brief(row['serious'])} does not say whether it is serious; write true or false")
+    row["serious"] = _YES_OR_NO.get(serious or "")
+    if is_blank(row["errors"]):
+        # In a spreadsheet, an empty cell beside a verdict is how people write "no errors".
+        judged = row["score"] is not None or row["label"] is not None
+        row["errors"] = [] if judged and not table.typed and "errors" in table.columns else None
+    else:
+        row["errors"] = mqm.read_marks(row["errors"])
+        for mark in row["errors"]:
+            text = row["input" if mark["side"] == "source" else "output"]
+            if isinstance(text, str) and (mark["end"] or 0) > len(text):
+                raise InputError(f"a span ends at {mark['end']}, but its text has only {len(text)} characters")
+
+
+def _fill_in(table: Table) -> None:
+    """Works out a missing score or `serious` column, but only where every row can be treated alike."""
+    marked = [row for row in table.rows if row["errors"] is not None]
+    labelled = [row for row in table.rows if row["label"] is not None]
+    severities = {mark["severity"] for row in marked for mark in row["errors"]}
+    weighable = None not in severities and (bool(severities) or not {"score", "label"} & set(table.columns))
+    if weighable and "serious" not in table.columns:
+        for row in marked:
+            row["serious"] = mqm.is_serious(row["errors"])
+    if "score" in table.columns:
+        return
+    scores: dict[str, Any] = _PREFERENCE if "other_output" in table.columns else PASS_OR_FAIL
+    if marked and weighable:
+        for row in marked:
+            row["score"] = mqm.score_of(row["errors"])
+    elif all(row["label"] in scores for row in labelled):
+        for row in labelled:
+            row["score"] = scores[row["label"]]

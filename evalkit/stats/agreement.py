@@ -1,0 +1,181 @@
+"""How well a checker agrees with people, with intervals that treat the outputs for one source as one observation.
+
+Whole clusters are dealt into at most 100 groups, and each measure is recomputed without each group (the jackknife).
+Means of the resulting pseudo-values over random halves of the groups are the measure's *draws*. Their spread is its
+standard error, and between two checkers they amount to a paired sign-flip test.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from math import isnan, nan, sqrt
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evalkit.stats.difference import Codes, Floats
+
+GROUPS = 100
+DRAWS = 4000
+
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    value: float
+    draws: Floats
+    groups: int
+    units: int
+    """The clusters that could have shown a disagreement. They set the interval when the draws have no spread."""
+    lowest: float = 0.0
+
+    def interval(self, tail: float) -> tuple[float, float]:
+        """Korn and Graubard's interval, with the measure taken as a share of its range. It always has width."""
+        from scipy.special import betaincinv, ndtri, stdtrit
+
+        if isnan(self.value):
+            return nan, nan
+        span = 1 - self.lowest
+        share = min(max((self.value - self.lowest) / span, 0), 1)
+        draws = self.draws[~np.isnan(self.draws)]
+        variance = draws.var() / span**2 if len(draws) else 0
+        size = float(self.units)
+        if variance > 1e-20 and 1e-12 < share < 1 - 1e-12:
+            size = share * (1 - share) / variance * (ndtri(tail) / stdtrit(self.groups - 1, tail)) ** 2
+        hits, misses = share * size, (1 - share) * size
+        low = float(betaincinv(hits, misses + 1, tail)) if hits else 0.0
+        high = float(betaincinv(hits + 1, misses, 1 - tail)) if misses else 1.0
+        return min(self.lowest + span * low, self.value), max(self.lowest + span * high, self.value)
+
+    def against(self, other: "Estimate", tail: float) -> tuple[float, float, float, float]:
+        """This less `other`, from the same `Sample`: the difference, its interval and the two-sided p-value."""
+        delta, span = self.value - other.value, 1 - self.lowest
+        if isnan(delta):
+            return nan, nan, nan, nan
+        draws = (self.draws - other.draws).round(12)
+        # A draw that has no value counts against the difference, whichever way it points.
+        lows, highs = np.nan_to_num(draws, nan=-span), np.nan_to_num(draws, nan=span)
+        p_value = min(1.0, 2 * (min(np.sum(lows <= 0), np.sum(highs >= 0)) + 1) / (DRAWS + 1))
+        low, high = np.quantile(lows, tail, method="lower"), np.quantile(highs, 1 - tail, method="higher")
+        return delta, float(np.clip(low, -span, delta)), float(np.clip(high, delta, span)), float(p_value)
+
+
+class Sample:
+    """Items in clusters, which are numbered from 0. Every array has one value an item, and NaN where it has none."""
+
+    def __init__(self, clusters: Codes) -> None:
+        random = np.random.default_rng(0)
+        count = int(clusters.max(initial=0)) + 1
+        self.clusters = clusters
+        self.size = min(count, GROUPS)
+        self.groups = random.permutation(count)[clusters] % self.size
+        self.halves = random.integers(2, size=(DRAWS, self.size)).astype(float)
+
+    def estimate(
+        self, statistic: Callable[[Floats, Floats], float], human: Floats, checker: Floats, *, lowest: float = 0.0
+    ) -> Estimate:
+        known = ~np.isnan(human + checker)
+        human, checker, groups = human[known], checker[known], self.groups[known]
+
+        def on(kept: Flags) -> float:
+            return statistic(human[kept], checker[kept]) if np.count_nonzero(kept) > 1 else nan
+
+        values, counts = np.unique(human, return_counts=True)
+        unusual = human != values[counts.argmax()] if len(values) > 1 else slice(None)
+        units = len(np.unique(self.clusters[known][unusual]))
+        left_out = np.array([on(groups != group) for group in range(self.size)])
+        return self._from_jackknife(on(groups >= 0), left_out, units, lowest)
+
+    def ratio(self, parts: Floats, wholes: Floats) -> Estimate:
+        known = ~np.isnan(parts + wholes)
+        part, whole = (np.bincount(self.groups[known], each[known], self.size) for each in (parts, wholes))
+        with np.errstate(invalid="ignore", divide="ignore"):
+            value, left_out = part.sum() / whole.sum(), (part.sum() - part) / (whole.sum() - whole)
+        return self._from_jackknife(float(value), left_out, len(np.unique(self.clusters[known & (wholes > 0)])), 0.0)
+
+    def _from_jackknife(self, value: float, left_out: Floats, units: int, lowest: float) -> Estimate:
+        deviations = (self.size - 1) * (left_out.mean() - left_out)
+        with np.errstate(invalid="ignore"):
+            draws = value + self.halves @ deviations / self.halves.sum(axis=1)
+        return Estimate(value, draws, self.size, units, lowest)
+
+    def by_system(self, systems: Codes, human: Floats, checker: Floats) -> tuple[Estimate, Estimate]:
+        """Pearson's r between the systems' means, and the share of their pairs that the checker orders as people do.
+
+        An order changes in steps, which a jackknife cannot follow, so here each half of the groups is measured itself.
+        """
+        known = ~np.isnan(human + checker) & (systems >= 0)
+        names, systems = np.unique(systems[known], return_inverse=True)
+        count, cells = len(names), self.groups[known] * len(names) + systems
+        choices = np.vstack([np.ones(self.size), self.halves])
+        sizes, *sums = (
+            choices @ np.bincount(cells, each, self.size * count).reshape(self.size, count)
+            for each in (np.ones(len(cells)), human[known], checker[known])
+        )
+        with np.errstate(invalid="ignore", divide="ignore"):
+            first, second = (keep_ties(total / sizes) for total in sums)
+            agreed, pairs = np.zeros(DRAWS + 1), np.zeros(DRAWS + 1)
+            for step in range(1, count):
+                one, other = (np.sign(means[:, step:] - means[:, :-step]) for means in (first, second))
+                agreed += (one == other).sum(axis=1)
+                pairs += (~np.isnan(one)).sum(axis=1)
+            first, second = (means - means.mean(axis=1, keepdims=True) for means in (first, second))
+            r = (first * second).sum(axis=1) / np.sqrt((first**2).sum(axis=1) * (second**2).sum(axis=1))
+            ordered = agreed / pairs
+        units = len(np.unique(self.clusters[known]))
+        return (
+            Estimate(float(np.clip(r[0], -1, 1)), r[1:], self.size, units, -1.0),
+            Estimate(float(ordered[0]), ordered[1:], self.size, units),
+        )
+
+
+def keep_ties(values: Floats) -> Floats:
+    """Rounds away the last digits, in which sums of the same numbers in another order differ."""
+    fractions, exponents = np.frexp(values)
+    return np.asarray(np.ldexp(fractions.round(11), exponents))
+
+
+def pearson(human: Floats, checker: Floats) -> float:
+    if not (np.ptp(human) and np.ptp(checker)):
+        return nan
+    human, checker = human - human.mean(), checker - checker.mean()
+    return float(np.clip(human @ checker / sqrt((human @ human) * (checker @ checker)), -1, 1))
+
+
+def spearman(human: Floats, checker: Floats) -> float:
+    return pearson(_ranks(human), _ranks(checker))
+
+
+def kendall(human: Floats, checker: Floats) -> float:
+    from scipy.stats import kendalltau
+
+    return float(kendalltau(human, checker).statistic)
+
+
+def auc(serious: Floats, scores: Floats) -> float:
+    """The chance that a serious item scores below another item, a tie counting half."""
+    fine = serious == 0
+    count, others = int(fine.sum()), int((~fine).sum())
+    return float((_ranks(scores)[fine].sum() - count * (count + 1) / 2) / (count * others)) if count and others else nan
+
+
+def kappa(human: Floats, checker: Floats) -> float:
+    """Cohen's kappa, on labels that are numbered from 0."""
+    classes = int(max(human.max(), checker.max())) + 1
+    first, second = (np.bincount(labels.astype(int), minlength=classes) / len(labels) for labels in (human, checker))
+    chance = first @ second
+    return float((np.mean(human == checker) - chance) / (1 - chance)) if chance < 1 else nan
+
+
+def covered(spans: Iterable[tuple[int, int]]) -> int:
+    """How many characters lie in at least one span."""
+    total = reached = 0
+    for start, end in sorted(spans):
+        total += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return total
+
+
+def _ranks(values: Floats) -> Floats:
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray(counts.cumsum() - (counts - 1) / 2)[places]
