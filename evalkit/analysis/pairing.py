@@ -13,7 +13,7 @@ from evalkit.analysis.sheets import Sheet
 from evalkit.core.status import NOT_RUN, REQUEST_ERROR
 from evalkit.stats.corpus import corpus_difference
 from evalkit.stats.corrected import corrected_difference
-from evalkit.stats.difference import NOTHING, Codes, Difference, Floats, plain_mean, tail_of
+from evalkit.stats.difference import NOTHING, Codes, Difference, Floats, discounted, plain_mean, tail_of
 from evalkit.stats.gate import conclude, gate
 
 SMALLEST_SAVING = 0.1
@@ -107,9 +107,8 @@ class Pairing:
         incomplete = (sheet.missing(self.candidate) + sheet.missing(self.baseline))[self.cases] > 0
         if not incomplete.any():
             return low
-        if sheet.corpus is not None or sheet.human is not None:  # neither is a mean that scores can be filled into
-            share = float(np.average(incomplete, weights=self.weights))
-            return (1 - share) * low - share * sheet.span
+        if sheet.corpus is not None or sheet.human is not None:
+            return discounted(low, incomplete, self.weights, sheet.span)
         worst, best = sheet.bounds[:: sheet.sign]
         differences = self.signed(sheet.filled(self.candidate, worst), sheet.filled(self.baseline, best))
         filled = gate(differences, sheet.span, self.weights, self.clusters)

@@ -61,7 +61,7 @@ def cases_needed(
 def smallest_margin(
     pilot: Comparison | pd.DataFrame | None = None, *, cases: int, power: float = 0.8, **plan: Unpack[Plan]
 ) -> float:
-    """The strictest margin that `cases` cases clear with the chance `power`. The options are those of `cases_needed`."""
+    """The strictest margin that `cases` cases clear with the chance `power`. It takes `cases_needed`'s options."""
     check_levels(margin=0, power=power)
     _check_count("cases", cases)
     expected, tail = _expected(pilot, **plan)

@@ -134,9 +134,12 @@ def _next_step(finding: Finding, dollars_per_case: float) -> Iterator[str]:
     kind = "more case" if pairing.human is None else "more labelled case"
     fresh = " from new clusters" if pairing.difference.clustered else ""
     yield f"About {_count(more, kind)}{fresh}{price if pairing.human is None else ''} would {goal}."
-    difference = pairing.difference
-    if primary.delta > margin and difference.error(margin) > 1.25 * difference.standard_error:
-        yield f"The differences vary little, but {_count(pairing.evidence, 'case')} cannot rule out a rare total failure."
+    if (
+        primary.delta > margin
+        and not fresh
+        and pairing.difference.error(margin) > 1.25 * pairing.difference.standard_error
+    ):
+        yield f"The differences vary little, but {pairing.evidence:,} cases cannot rule out a rare total failure."
 
 
 def _limits(finding: Finding, documents: int) -> Iterator[str]:

@@ -98,6 +98,12 @@ class Difference:
 NOTHING = Difference(delta=nan, standard_error=nan, units=0)
 
 
+def discounted(low: float, incomplete: NDArray[np.bool_], weights: Floats, span: float) -> float:
+    """`low` with the incomplete cases as total losses, for an estimate that scores cannot be filled into."""
+    share = float(np.average(incomplete, weights=weights))
+    return (1 - share) * low - share * span
+
+
 def effective_count(weights: Floats) -> float:
     return float(weights.sum() ** 2 / (weights @ weights))
 

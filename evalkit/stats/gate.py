@@ -8,6 +8,9 @@ import numpy as np
 
 from evalkit.stats.difference import NOTHING, Codes, Difference, Floats, plain_mean
 
+LOG_UNSEEN = -1.5
+"""Hidden losses are sized to go unseen in one sample in 4.5, which weighs heavy cases more than one in 40 would."""
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Gate(Difference):
@@ -45,7 +48,7 @@ class Gate(Difference):
     def pass_fail(self) -> bool:
         """Whether every case is a whole win, a whole loss or a tie, and counts the same."""
         whole = (self.values == 0) | (np.abs(self.values) == self.bounds[1])
-        return not self.clustered and self.heavy == 1 and bool(whole.all())
+        return not self.clustered and bool((whole & (self.weights == 1)).all())
 
     def mcnemar(self) -> float:
         """The exact two-sided p-value of the wins against the losses."""
@@ -79,8 +82,7 @@ def bounded_mean(
     else:
         counts, weights = np.ones(len(values)), weights / weights.mean()
         plain = plain_mean(values, weights, clusters)
-        # A failure confined to the one heaviest case moves the mean too little to need that case's full weight.
-        heavy = float((weights**3).sum() / (weights**2).sum())
+        heavy = _hiding_weight(weights)
     return Gate(
         delta=min(max(plain.delta, bounds[0]), bounds[1]),
         standard_error=plain.standard_error,
@@ -92,6 +94,18 @@ def bounded_mean(
         weights=weights,
         heavy=heavy,
     )
+
+
+def _hiding_weight(weights: Floats) -> float:
+    """How much more loss can go unseen with these weights than with equal ones.
+
+    Losses hide best in the heaviest cases, but a case can be lost only once, so a lone heavy one counts for less than
+    its weight. The most is hidden when each case heavier than some `level` is lost with the chance 1 - level / weight.
+    """
+    heaviest, n = np.sort(weights)[::-1], len(weights)
+    levels = np.exp((np.cumsum(np.log(heaviest)) + LOG_UNSEEN) / np.arange(1, n + 1))
+    level = levels[heaviest > levels][-1]
+    return float(np.maximum(weights - level, 0).sum() / (-n * np.expm1(LOG_UNSEEN / n)))
 
 
 def gate(differences: Floats, span: float, weights: Floats | None = None, clusters: Codes | None = None) -> Difference:

@@ -6,7 +6,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from evalkit.stats.difference import Codes, Floats, tail_of
+from evalkit.stats.corpus import CorpusScore, corpus_difference
+from evalkit.stats.difference import Codes, Difference, Floats, discounted, tail_of
 from evalkit.stats.gate import gate
 from evalkit.stats.means import Range, range_of
 
@@ -35,6 +36,7 @@ class Race:
         lower_is_better: bool = False,
         confidence: float = 0.95,
         min_cases: int = 30,
+        corpus: CorpusScore | None = None,
     ) -> None:
         self.looks = look_sizes(cases)
         self.alive = list(range(1, challengers + 1))
@@ -45,7 +47,7 @@ class Race:
         self._tails = look_tails(self.looks, tail_of(confidence, challengers))
         self.boundaries = dict.fromkeys(self.alive, self._tails[0])
         """For each challenger, the tail of its latest look, at which the race's comparison must test it."""
-        self._margin, self._range, self._min_cases = margin, score_range, min_cases
+        self._margin, self._range, self._min_cases, self._corpus = margin, score_range, min_cases, corpus
         self._sign = -1 if lower_is_better else 1
         self._taken = 0
 
@@ -53,47 +55,55 @@ class Race:
     def next_look(self) -> int:
         return self.looks[self._taken]
 
-    def look(self, scores: Floats, weights: Floats | None = None, clusters: Codes | None = None) -> None:
+    def look(
+        self, scores: Floats, weights: Floats | None = None, clusters: Codes | None = None, counts: Floats | None = None
+    ) -> None:
         """Decide on `scores[candidate, case]` or `scores[candidate, case, repeat]`, with NaN where there is none.
 
         Cases come in the race's order, and those past `next_look` are ignored. A case that nobody can be graded on
-        takes a weight of 0.
+        takes a weight of 0. A corpus metric also needs `counts[candidate, case, k]`, averaged over repeats.
         """
         size, tail = self.next_look, self._tails[self._taken]
         self._taken += 1
         self.boundaries.update(dict.fromkeys(self.alive, tail))
         scores = np.atleast_3d(scores)[:, :size]
         worst, best = sorted(self._sign * end for end in range_of(scores, self._range))
-        kept = slice(size) if weights is None else np.flatnonzero(weights[:size])
-        weights = None if weights is None else weights[kept]
+        kept = np.arange(size) if weights is None else np.flatnonzero(weights[:size])
+        weights = np.ones(size) if weights is None else weights[kept]
         clusters = None if clusters is None else clusters[kept]
         rows = {row: self._sign * scores[row, kept] for row in (0, *self.alive)}
-        seen = {row: _mean_of_known(repeats) for row, repeats in rows.items()}
-        gates = {row: gate(seen[row] - seen[0], best - worst, weights, clusters) for row in self.alive}
-
-        if size < self.looks[-1]:
-            done, last = size / self.looks[-1], -NormalDist().inv_cdf(self._tails[-1])
-            floor = last * sqrt(done) + FUTILE * sqrt(1 - done)
-            self._drop([row for row in self.alive if gates[row].t(self._margin) < floor], "futile")
-        # Missing scores count against a challenger from here on, as they will when it is up for promotion.
+        seen = {row: _mean_of_known(rows[row]) - _mean_of_known(rows[0]) for row in self.alive}
+        # Missing scores count against a challenger wherever it is ranked, as they will when it is up for promotion.
         floors = {row: _filled(rows[row], worst) for row in self.alive}
-        ranked = sorted(self.alive, key=lambda row: -(floors[row] if weights is None else weights * floors[row]).sum())
-        if size < self.looks[-1]:
-            leads = {row: _lead(floors[ranked[0]] - floors[row], weights, clusters) for row in ranked[1:]}
-            self._drop([row for row, lead in leads.items() if lead > TRAILING], "trailing")
+
+        def difference(row: int) -> Difference:
+            if self._corpus is None or counts is None:
+                return gate(seen[row], best - worst, weights, clusters)
+            paired = ~np.isnan(seen[row])
+            ours, theirs = counts[[row, 0][:: self._sign]][:, kept[paired]]
+            groups = None if clusters is None else clusters[paired]
+            return corpus_difference(ours, theirs, self._corpus, weights[paired], groups)
 
         def wins(row: int) -> bool:
-            return (
-                gates[row].clears(self._margin, tail)
-                and np.count_nonzero(~np.isnan(seen[row] - seen[0])) >= self._min_cases
-                and gate(floors[row] - _filled(rows[0], best), best - worst, weights, clusters).clears(
-                    self._margin, tail
-                )
-            )
+            if (~np.isnan(seen[row])).sum() < self._min_cases or not differences[row].clears(self._margin, tail):
+                return False
+            if self._corpus is None:
+                filled = gate(floors[row] - _filled(rows[0], best), best - worst, weights, clusters)
+                return filled.clears(self._margin, tail)
+            incomplete = np.isnan(rows[row] + rows[0]).any(axis=1)
+            return discounted(differences[row].interval(tail)[0], incomplete, weights, best - worst) > self._margin
 
-        if size == self.looks[-1] or len(self.alive) == 1:
+        differences = {row: difference(row) for row in self.alive}
+        ranked = sorted(self.alive, key=lambda row: -float(weights @ floors[row]))
+        if (done := size / self.looks[-1]) < 1:
+            hopeless = -NormalDist().inv_cdf(self._tails[-1]) * sqrt(done) + FUTILE * sqrt(1 - done)
+            self._drop([row for row in ranked if differences[row].t(self._margin) < hopeless], "futile")
+            ranked = [row for row in ranked if row in self.alive]
+            leads = {row: _lead(weights * (floors[ranked[0]] - floors[row]), clusters) for row in ranked[1:]}
+            self._drop([row for row, lead in leads.items() if lead > TRAILING], "trailing")
+        if done == 1 or len(self.alive) == 1:
             self.winner = next((row for row in ranked if row in self.alive and wins(row)), None)
-        self.over = self.winner is not None or not self.alive or size == self.looks[-1]
+        self.over = self.winner is not None or not self.alive or done == 1
 
     def _drop(self, rows: list[int], why: str) -> None:
         self.dropped.update(dict.fromkeys(rows, why))
@@ -111,8 +121,7 @@ def _filled(repeats: Floats, value: float) -> Floats:
     return _mean_of_known(np.where(np.isnan(repeats), value, repeats))
 
 
-def _lead(differences: Floats, weights: Floats | None, clusters: Codes | None) -> float:
-    weighted = differences if weights is None else weights * differences
+def _lead(weighted: Floats, clusters: Codes | None) -> float:
     totals = weighted if clusters is None else np.bincount(clusters, weighted).astype(float)
     return float(totals.sum() / sqrt(totals @ totals)) if totals.any() else 0.0
 
