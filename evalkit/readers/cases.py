@@ -100,8 +100,10 @@ def _read_column(part: str, name: str, cells: list[Any], table: Table, faults: l
         return _weights(cells, faults)
     if part in ("context", "instructions", "document"):
         return [as_text(cell) if isinstance(cell, int | float) else cell or None for cell in cells]
-    read = _READERS[part]
+    read, is_text = _READERS[part], part in ("input", "expected")
     for index, cell in enumerate(cells):
+        if is_text and type(cell) is str and cell and cell[0] != "[" and not cell.isspace():
+            continue
         try:
             if is_blank(cell):
                 if part == "input":
@@ -127,7 +129,9 @@ def _list_in_cell(cell: str, part: str, name: str) -> Any:
 
 
 def _ids(cells: list[Any], table: Table, faults: list[tuple[int, str]]) -> list[str]:
-    ids = ["" if cell is None else as_text(cell).strip() for cell in cells]
+    ids = [(cell if type(cell) is str else "" if cell is None else as_text(cell)).strip() for cell in cells]
+    if "" not in ids and len(set(ids)) == len(ids):
+        return ids
     first: dict[str, int] = {}
     for index, case_id in enumerate(ids):
         if not case_id:

@@ -42,8 +42,9 @@ def _from_table(table: Table, case_ids: list[str]) -> list[str | None]:
     if not key and not named and table.unit == "item" and len(table) == 1:  # a JSON object from id to output
         return _by_id((("key", *pair) for pair in table.rows[0].items()), case_ids, table.name)
     if not key or len(named or others) != 1:
+        have = ", ".join(map(repr, table.columns[:30])) or "none"
         raise InputError(
-            f"{table.name} needs a 'case_id' and an 'output' column, and has: {', '.join(map(repr, table.columns))}. "
+            f"{table.name} needs a 'case_id' and an 'output' column, and has: {have}. "
             "Rename the columns, or give a .txt file with one output a line."
         )
     column = (named or others)[0]
@@ -58,6 +59,8 @@ def _by_id(entries: Iterable[tuple[str, Any, Any]], case_ids: list[str], name: s
     faults = []
     for where, key, output in entries:
         case_id = "" if key is None else as_text(plain(key)).strip()
+        if case_id not in wanted and case_id.removesuffix(".0") in wanted:  # ids that went through a float column
+            case_id = case_id.removesuffix(".0")
         if case_id not in wanted:
             faults.append(f"{where}: the dataset has no case {brief(case_id)}")
         elif case_id in outputs:

@@ -96,13 +96,18 @@ def _load_yaml(path: StrPath, name: str) -> Any:
     """Plain values under YAML 1.2's rules, so that `No`, `0042` and `1:30` stay text. No tag builds an object."""
     import yaml
 
-    left = MOST_YAML_VALUES
+    sizes: dict[int, int] = {}
+
+    def size(node: Any) -> int:
+        """How many values the node stands for. Through aliases a few lines can stand for billions."""
+        if id(node) not in sizes:
+            inside = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+            sizes[id(node)] = 1 if isinstance(node, yaml.ScalarNode) else 1 + sum(map(size, inside))
+        return sizes[id(node)]
 
     def build(node: Any, depth: int) -> Any:
-        nonlocal left
-        left -= 1
-        if depth > MOST_DEPTH or left < 0:  # aliases can repeat a part without end
-            raise InputError(f"{name}: {TOO_DEEP if left >= 0 else f'it has over {MOST_YAML_VALUES:,} values'}.")
+        if depth > MOST_DEPTH:
+            raise RecursionError
         if isinstance(node, yaml.ScalarNode):
             return node.value if node.style else _yaml_scalar(node.value)
         if isinstance(node, yaml.SequenceNode):
@@ -115,11 +120,13 @@ def _load_yaml(path: StrPath, name: str) -> Any:
 
     try:
         root = yaml.compose(decode(read_bytes(path))[0], yaml.BaseLoader)  # the C parser crashes on deep nesting
+        if root is not None and size(root) > MOST_YAML_VALUES:
+            raise InputError(f"{name} expands to more than the limit of {MOST_YAML_VALUES:,} values. Split it.")
+        return None if root is None else build(root, 0)
     except yaml.YAMLError as error:
         raise InputError(f"{name} is not valid YAML. Mend it: {error}") from None
     except RecursionError:
         raise InputError(f"{name}: {TOO_DEEP}.") from None
-    return None if root is None else build(root, 0)
 
 
 def _yaml_scalar(text: str) -> Any:

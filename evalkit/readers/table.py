@@ -75,7 +75,7 @@ def find_header(head: Sequence[Line], known: Collection[str]) -> int:
 
 
 def filled_lines(lines: Iterable[Line]) -> Iterable[Line]:
-    return (line for line in lines if any(map(str.strip, line[1])))
+    return (line for line in lines if line[1] and (line[1][0].strip() or any(map(str.strip, line[1]))))
 
 
 def from_grid(lines: Iterable[Line], known: Collection[str], *, name: str, read_as: str, unit: str) -> Table:

@@ -45,6 +45,8 @@ def read_scores(table: Table, default_candidate: str) -> list[Row]:
     for part in cells.keys() & {"candidate", "case_id", "grader"}:
         faults += [(index, f"{part} is empty") for index, cell in enumerate(cells[part]) if is_blank(cell)]
         cells[part] = [as_text(cell).strip() for cell in cells[part]]
+    if all(case_id.endswith(".0") for case_id in cells["case_id"]):  # ids that went through a float column
+        cells["case_id"] = [case_id.removesuffix(".0") for case_id in cells["case_id"]]
     if "passed" in cells:
         cells["passed"] = [None if number is None else bool(number) for number in _scores(cells["passed"])[0]]
 
