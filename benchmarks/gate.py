@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from evalkit.stats.corpus import corpus_difference
 from evalkit.stats.corrected import corrected_difference
 from evalkit.stats.difference import plain_mean
 from evalkit.stats.gate import Gate, gate
@@ -144,6 +145,19 @@ def corrected_width(accuracy, draws):
     return np.divide(*np.mean(widths, axis=0))
 
 
+def corpus_error(blanked, n, draws):
+    """A ratio of summed counts near 55, as chrF is. The candidate is as good, but for a share of blank outputs."""
+    rng = np.random.default_rng(10)
+    lengths = rng.gamma(3, 8, (draws, 1, n)).repeat(2, axis=1)
+    matched = lengths * (0.55 + rng.normal(0, 0.01 if blanked else 0.08, lengths.shape))
+    matched[:, 0] *= rng.random((draws, n)) >= blanked
+    samples = np.stack([matched, lengths], axis=-1)
+    found = (
+        corpus_difference(counts, lambda c: 100 * c[..., 0] / c[..., 1], (0, 100), np.ones(n)) for counts in samples
+    )
+    return np.mean([promoted(difference, -55 * blanked) for difference in found])
+
+
 PLANS = {  # the assumptions, the margin, and the truth that they describe
     "pass/fail, +5 points": ({"delta": 0.05, "disagreement": 0.2}, 0, pass_fail(0.125, 0.075)),
     "pass/fail, +20 points": ({"delta": 0.2, "disagreement": 0.3}, 0, pass_fail(0.25, 0.05)),
@@ -211,6 +225,7 @@ def sections(draws):
             WEIGHTS, (30, 100, 300, 2000), lambda name, n: max(weighted_errors(name, n, draws // 2))
         ),
         "clusters": lambda: table(CLUSTERS, layouts, lambda name, layout: rate(*clustered(name, *layout, draws // 2))),
+        "corpus": lambda: table((0, 0.02, 0.05), (30, 100, 300, 1000), partial(corpus_error, draws=draws // 2)),
         "power": lambda: (
             pd.DataFrame(
                 {f"{name}, n={n}": powers(truth, n, few) for name, (truth, n) in POWERS.items()}

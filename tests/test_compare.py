@@ -230,8 +230,8 @@ def test_a_comparison_cannot_be_edited_and_can_be_recomputed():
     results = paired(0, 20)
     comparison = ek.compare(results, baseline="old", margin=-0.01)
     before = comparison.table
-    results["score"] = comparison.results["score"] = 1.0
-    comparison.table["promotable"] = True
+    for table in (results, comparison.results, comparison.table):
+        table["score"] = 1.0
     pd.testing.assert_frame_equal(comparison.table, before)
     pd.testing.assert_frame_equal(ek.compare(comparison.results, **comparison.options).table, before)
 

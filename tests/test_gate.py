@@ -53,6 +53,11 @@ def test_power_is_close_to_the_classical_test(name):
     assert ours >= classical - 0.05
 
 
+@pytest.mark.parametrize("blanked", [0, 0.02])
+def test_a_corpus_score_allows_for_blank_outputs_not_seen_yet(blanked):
+    assert grid.corpus_error(blanked, 50, draws=1000) <= 0.035
+
+
 def test_pass_fail_is_tangos_score_test():
     wins, losses, n, margin = 9, 4, 80, -0.05
     linear = -wins - losses + (2 * n - wins + losses) * margin

@@ -46,7 +46,7 @@ def side_by_side(rows: Rows, pairing: Pairing) -> pd.DataFrame:
         table[f"{side}_score"] = means[cases]
         mine = graded[rows.candidate[graded] == candidate]
         distance = pd.Series(np.abs(rows.score[mine] - means[rows.case[mine]]), index=mine)
-        typical = distance.groupby(rows.case[mine]).idxmin().loc[cases].to_numpy(dtype=int)
+        typical = distance.groupby(rows.case[mine]).idxmin().reindex(cases).to_numpy(dtype=int)
         for column in ("output", "reason"):
             if column in rows.frame:
                 table[f"{side}_{column}"] = rows.frame[column].iloc[typical].to_numpy()
@@ -79,7 +79,7 @@ def _graded(rows: Rows, sheet: Sheet) -> Any:
 
 def _passes(rows: Rows, sheet: Sheet) -> Floats:
     """Where the grader does not say whether an output passed, only the best possible score is a pass."""
-    passed = (rows.score == sheet.bounds[:: sheet.sign][1]).astype(float)
+    passed = (rows.score == sheet.ends[1]).astype(float)
     if "passed" in rows.frame:
         stated = numbers(rows.frame, "passed")
         passed = np.where(np.isnan(stated), passed, stated)

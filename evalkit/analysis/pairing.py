@@ -87,8 +87,8 @@ class Pairing:
         if self.human is not None:
             return corrected_difference(self.differences[self.paired], self.human, sheet.span, weights, clusters)
         if sheet.corpus is not None:
-            ours, theirs = map(self._counts, (self.candidate, self.baseline)[:: sheet.sign])
-            return corpus_difference(ours, theirs, sheet.corpus, weights, clusters)
+            counts = np.stack([self._counts(self.candidate), self._counts(self.baseline)])
+            return corpus_difference(counts, sheet.corpus, sheet.ends, weights, clusters)
         return gate(self.differences[self.paired], sheet.span, weights, clusters)
 
     def measure(self, confidence: float) -> Measure:
@@ -109,14 +109,14 @@ class Pairing:
             return low
         if sheet.corpus is not None or sheet.human is not None:
             return discounted(low, incomplete, self.weights, sheet.span)
-        worst, best = sheet.bounds[:: sheet.sign]
+        worst, best = sheet.ends
         differences = self.signed(sheet.filled(self.candidate, worst), sheet.filled(self.baseline, best))
         filled = gate(differences, sheet.span, self.weights, self.clusters)
         return conclude(filled, self.tail, exact=not self.sequential)[0]
 
     def _counts(self, side: int) -> Floats:
         assert self.sheet.counts is not None
-        return self.sheet.counts[side, self.cases[self.paired]]
+        return np.asarray(self.sheet.counts[side, self.cases[self.paired]])
 
     def _level(self, side: int) -> float:
         if not self.paired.any():

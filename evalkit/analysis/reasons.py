@@ -153,9 +153,7 @@ def _limits(finding: Finding, documents: int) -> Iterator[str]:
     elif documents:
         covered = "this one document" if documents == 1 else f"these {documents} documents"
         yield f"The verdict covers {covered} only."
-    if sheet.corpus:
-        yield "A corpus score's interval does not allow for rare failures that these cases lack."
-    elif sheet.assumed:
+    if sheet.assumed and not sheet.corpus:
         yield f"The score range was assumed to be {sheet.bounds[0]:g} to {sheet.bounds[1]:g}."
     if sheet.name in context.judges and sheet.human is None:
         yield "This rests on a judge that has not been measured against people; labels= corrects for its bias."

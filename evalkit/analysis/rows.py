@@ -83,7 +83,7 @@ class Rows:
     def __init__(self, results: Any, dataset: pd.DataFrame | None = None) -> None:
         self.frame = frame = as_frame(results, "results")
         self.dataset = None if dataset is None else as_frame(dataset, "cases", ["case_id"]).set_index("case_id")
-        one = np.zeros(len(frame), dtype=np.intp), pd.Index(["score"])
+        one: tuple[Codes, pd.Index] = np.zeros(len(frame), dtype=np.intp), pd.Index(["score"])
         self.candidate, self.candidates = named(frame, "candidate")
         self.case, self.cases = named(frame, "case_id")
         self.grader, self.graders = named(frame, "grader") if "grader" in frame else one

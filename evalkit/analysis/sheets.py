@@ -35,6 +35,11 @@ class Sheet:
     def span(self) -> float:
         return self.bounds[1] - self.bounds[0]
 
+    @property
+    def ends(self) -> tuple[float, ...]:
+        """The worst score, then the best."""
+        return self.bounds[:: self.sign]
+
     def missing(self, candidate: int) -> Floats:
         """How many scores each case lacks. A case without any row lacks one."""
         return np.asarray(np.maximum(self.planned[candidate], 1) - self.scored[candidate])
@@ -42,7 +47,7 @@ class Sheet:
     def filled(self, candidate: int, value: float) -> Floats:
         """The candidate's scores with `value` for each missing one."""
         share = self.missing(candidate) / np.maximum(self.planned[candidate], 1)
-        return np.nan_to_num(self.scores[candidate]) * (1 - share) + value * share
+        return np.asarray(np.nan_to_num(self.scores[candidate]) * (1 - share) + value * share)
 
 
 def read_sheet(
@@ -112,7 +117,7 @@ def _read_labels(rows: Rows, labels: pd.DataFrame, judged: Floats, declared: Ran
         codes, given = named(labels, column)
         found = names.get_indexer(given)
         if (found < 0).any():
-            raise not_found(f"result for the labelled {column}", given[found.argmin()], names)
+            raise not_found(f"result for the labelled {column}", given[found < 0][0], names)
         positions.append(found[codes][known])
     totals, counts = np.zeros((2, len(rows.candidates), len(rows.cases)))
     np.add.at(totals, tuple(positions), scores[known])

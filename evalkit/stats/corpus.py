@@ -1,34 +1,36 @@
 """Differences in a corpus metric such as BLEU, which is a function of summed counts and not a mean."""
 
-from collections.abc import Callable
-from math import inf
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from evalkit.stats.difference import NOTHING, Codes, Difference, Floats, effective_count, jackknife_error, numbered
+from evalkit.stats.difference import NOTHING, Codes, Difference, Floats
+from evalkit.stats.gate import gate
 
 CorpusScore = Callable[[Floats], Floats]
 """Turns counts of shape (..., k) into scores of shape (...)."""
 
 
 def corpus_difference(
-    candidate: Floats, baseline: Floats, score: CorpusScore, weights: Floats, clusters: Codes | None = None
+    counts: Floats, score: CorpusScore, ends: Sequence[float], weights: Floats, clusters: Codes | None = None
 ) -> Difference:
-    """From each side's counts, one row a segment. The error comes from leaving out one segment or cluster at a time."""
-    if not len(candidate):
+    """The gate on each segment's jackknife pseudo-value: what it adds to the difference between the corpus scores.
+
+    `counts[side, segment, k]` has the candidate first, then the baseline. `ends` are the worst and the best score.
+    """
+    if not (n := counts.shape[1]):
         return NOTHING
-    sizes = weights / weights.mean()
-    counts = np.stack([candidate, baseline], axis=1) * sizes[:, None, None]
-    if (clusters := numbered(clusters)) is not None:
-        segments, counts = counts, np.zeros((clusters.max() + 1, *counts.shape[1:]))
-        np.add.at(counts, clusters, segments)
-        sizes = np.bincount(clusters, sizes).astype(float)
-    totals = counts.sum(axis=0)
-    ours, theirs = score(totals)
-    left_out = score(totals - counts)
-    return Difference(
-        delta=float(ours - theirs),
-        standard_error=jackknife_error(left_out[:, 0] - left_out[:, 1]) if len(sizes) > 1 else inf,
-        units=effective_count(sizes),
-        clustered=clusters is not None,
-    )
+    worst, best = ends
+    weights = weights / weights.mean()
+    lengths = counts.sum(axis=(0, 2))
+    counts = counts * weights[:, None]
+    totals = counts.sum(axis=1)
+    levels = score(totals)
+    values = np.full(n, levels[0] - levels[1])
+    if n > 1:
+        left_out = np.subtract(*score(totals[:, None] - counts))
+        values += (n - 1) * (left_out.mean() - left_out) / weights
+    # A segment that fails outright forfeits about the corpus score times its relative length, not the whole range.
+    stretch = float(np.mean(lengths**2) / lengths.mean() ** 2) if lengths.any() else 1.0
+    span = max(*stretch * np.abs(levels - worst), abs(best - worst) / 4)
+    return gate(np.sign(best - worst) * values, float(span), weights, clusters)

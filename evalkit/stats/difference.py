@@ -104,23 +104,6 @@ def discounted(low: float, incomplete: NDArray[np.bool_], weights: Floats, span:
     return (1 - share) * low - share * span
 
 
-def effective_count(weights: Floats) -> float:
-    return float(weights.sum() ** 2 / (weights @ weights))
-
-
-def jackknife_error(left_out: Floats) -> float:
-    """The standard error of an estimate, from its values with each unit left out in turn."""
-    return sqrt((len(left_out) - 1) * left_out.var())
-
-
-def numbered(clusters: Codes | None) -> Codes | None:
-    """Clusters numbered from 0 without gaps, or None when no two cases share one."""
-    if clusters is None:
-        return None
-    names, codes = np.unique(clusters, return_inverse=True)
-    return codes if len(names) < len(clusters) else None
-
-
 def plain_mean(values: Floats, weights: Floats | None = None, clusters: Codes | None = None) -> Difference:
     """A weighted mean with its jackknife error, which for equal, unclustered cases is the t test."""
     if not len(values):
@@ -128,9 +111,11 @@ def plain_mean(values: Floats, weights: Floats | None = None, clusters: Codes | 
     sizes = np.ones(len(values)) if weights is None else weights
     mean = float(sizes @ values / sizes.sum())
     totals = sizes * (values - mean)
-    if (clusters := numbered(clusters)) is not None:
-        sizes, totals = np.bincount(clusters, sizes).astype(float), np.bincount(clusters, totals).astype(float)
-    if (units := effective_count(sizes)) < 1 + 1e-9:
+    if clusters is not None:
+        _, codes = np.unique(clusters, return_inverse=True)
+        sizes, totals = np.bincount(codes, sizes).astype(float), np.bincount(codes, totals).astype(float)
+    if (units := float(sizes.sum() ** 2 / (sizes @ sizes))) < 1 + 1e-9:
         return Difference(delta=mean, standard_error=inf, units=1)
-    error = jackknife_error(totals / (sizes.sum() - sizes))
-    return Difference(delta=mean, standard_error=error, units=units, clustered=clusters is not None)
+    left_out = totals / (sizes.sum() - sizes)
+    error = sqrt((len(sizes) - 1) * left_out.var())
+    return Difference(delta=mean, standard_error=error, units=units, clustered=len(sizes) < len(values))

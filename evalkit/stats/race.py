@@ -67,7 +67,8 @@ class Race:
         self._taken += 1
         self.boundaries.update(dict.fromkeys(self.alive, tail))
         scores = np.atleast_3d(scores)[:, :size]
-        worst, best = sorted(self._sign * end for end in range_of(scores, self._range))
+        ends = range_of(scores, self._range)[:: self._sign]
+        worst, best = (self._sign * end for end in ends)
         kept = np.arange(size) if weights is None else np.flatnonzero(weights[:size])
         weights = np.ones(size) if weights is None else weights[kept]
         clusters = None if clusters is None else clusters[kept]
@@ -80,9 +81,8 @@ class Race:
             if self._corpus is None or counts is None:
                 return gate(seen[row], best - worst, weights, clusters)
             paired = ~np.isnan(seen[row])
-            ours, theirs = counts[[row, 0][:: self._sign]][:, kept[paired]]
             groups = None if clusters is None else clusters[paired]
-            return corpus_difference(ours, theirs, self._corpus, weights[paired], groups)
+            return corpus_difference(counts[[row, 0]][:, kept[paired]], self._corpus, ends, weights[paired], groups)
 
         def wins(row: int) -> bool:
             if (~np.isnan(seen[row])).sum() < self._min_cases or not differences[row].clears(self._margin, tail):
