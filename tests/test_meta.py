@@ -169,6 +169,16 @@ def test_the_paired_test_agrees_with_mcnemar(wins):
     pd.testing.assert_frame_equal(result["better"].table, result.table.loc["better"])
 
 
+def test_a_rescaled_copy_ties_and_a_better_checker_is_found():
+    random = np.random.default_rng(4)
+    human, noise = random.normal(size=(2, 200))
+    scores = {"sharp": human + noise / 2, "copy": 100 * (human + noise / 2) + 7, "dull": human + 2 * noise[::-1]}
+    result = meta_evaluate(frame(score=human), {name: frame(score=each) for name, each in scores.items()})
+    assert result.compare("sharp", against="copy").loc["kendall", ["delta", "p_value"]].tolist() == [0, 1]
+    assert result.compare("sharp", against="copy").loc["pearson", "p_value"] == 1
+    assert (result.compare("sharp", against="dull")["low"] > 0.1).all()
+
+
 def test_the_worst_disagreement_comes_first():
     result = meta_evaluate(frame(score=[1, 2, 3, 4, 5]), frame(score=[99, 20, 30, 40, 50]))
     assert result.disagreements.loc[0, ["id", "gap"]].tolist() == ["0", 0.8]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from evalkit.core.errors import InputError
-from evalkit.readers.gold import PASS_OR_FAIL
+from evalkit.readers.gold import JUDGEMENTS, PASS_OR_FAIL
 from evalkit.readers.mqm import Mark
 from evalkit.readers.values import as_text, brief
 from evalkit.stats import agreement
@@ -20,13 +20,33 @@ Estimates = dict[str, Estimate]
 
 
 def estimate_all(items: pd.DataFrame, positive: str | None, *, systems: bool = True) -> Estimates:
-    sample = Sample(pd.factorize(items["cluster"], sort=True)[0])
+    sample = _sample(items)
     return (
         _ranking(sample, items, systems)
         | _serious(sample, items)
         | _spans(sample, items)
         | _labels(sample, items, positive)
     )
+
+
+def differences(
+    first: pd.DataFrame, second: pd.DataFrame, positive: str | None, tail: float
+) -> dict[str, tuple[float, ...]]:
+    """Two checkers on the same items: each measure's difference, its interval and its p-value."""
+    first, second = first.copy(), second.copy()
+    for column in (f"checker_{name}" for name in JUDGEMENTS):
+        if first[column].notna().any() and second[column].notna().any():
+            shared = first[column].notna() & second[column].notna()
+            first[column], second[column] = first[column].where(shared), second[column].where(shared)
+    ours, theirs = estimate_all(first, positive), estimate_all(second, positive)
+    found = {measure: ours[measure].against(theirs[measure], tail) for measure in ours if measure in theirs}
+    if "pearson" in found and not np.isnan(found["pearson"][0]):
+        delta, low, high, p_value = found["pearson"]
+        scores = (_numbers(items, "checker_score") for items in (first, second))
+        p_value = max(p_value, _sample(first).pearson_swap_test(_numbers(first, "score"), *scores))
+        reach = (min(low, 0), max(high, 0)) if p_value > 2 * tail else (low, high)
+        found["pearson"] = (delta, *reach, p_value)
+    return dict(found)
 
 
 def labels_of(items: pd.DataFrame) -> tuple["pd.Series[str]", "pd.Series[str]"]:
@@ -57,6 +77,10 @@ def positive_label(items: pd.DataFrame, chosen: str | None) -> str | None:
     if label not in known:
         raise InputError(f"positive={chosen!r} is not a label of the gold set. Choose from {brief(sorted(known))}.")
     return label
+
+
+def _sample(items: pd.DataFrame) -> Sample:
+    return Sample(pd.factorize(items["cluster"], sort=True)[0])
 
 
 def _numbers(items: pd.DataFrame, column: str) -> Floats:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from evalkit.analysis.agreement import Estimates, estimate_all, labels_of, positive_label
+from evalkit.analysis.agreement import Estimates, differences, estimate_all, labels_of, positive_label
 from evalkit.core.errors import InputError, not_found
 from evalkit.readers.gold import JUDGEMENTS, PASS_OR_FAIL, by_item, read_gold
 from evalkit.readers.values import as_text, brief
@@ -154,9 +154,7 @@ class MetaEvaluation(Displayed):
         """`checker` less `against` on the items that both scored: `delta low high p_value n`, indexed by measure."""
         first, second = self._items_of(checker), self._items_of(against)
         both = first["scored"] & second["scored"]
-        ours, theirs = (estimate_all(items[both], self._positive[checker]) for items in (first, second))
-        tail = tail_of(self.confidence)
-        rows = {measure: ours[measure].against(theirs[measure], tail) for measure in ours if measure in theirs}
+        rows = differences(first[both], second[both], self._positive[checker], tail_of(self.confidence))
         return _by_measure(rows, ["delta", "low", "high", "p_value"]).assign(n=int(both.sum()))
 
     def _items_of(self, name: str) -> pd.DataFrame:

@@ -28,6 +28,8 @@ class Estimate:
     units: int
     """The clusters that could have shown a disagreement. They set the interval when the draws have no spread."""
     lowest: float = 0.0
+    resampled: bool = False
+    """Whether each draw was measured on its half, so that the draws show values the measure can really take."""
 
     def interval(self, tail: float) -> tuple[float, float]:
         """Korn and Graubard's interval, with the measure taken as a share of its range. It always has width."""
@@ -45,7 +47,10 @@ class Estimate:
         hits, misses = share * size, (1 - share) * size
         low = float(betaincinv(hits, misses + 1, tail)) if hits else 0.0
         high = float(betaincinv(hits + 1, misses, 1 - tail)) if misses else 1.0
-        return min(self.lowest + span * low, self.value), max(self.lowest + span * high, self.value)
+        ends = [self.value, self.lowest + span * low, self.lowest + span * high]
+        if self.resampled and len(draws):
+            ends += np.quantile(draws, [tail, 1 - tail]).tolist()
+        return min(ends), max(ends)
 
     def against(self, other: "Estimate", tail: float) -> tuple[float, float, float, float]:
         """This less `other`, from the same `Sample`: the difference, its interval and the two-sided p-value."""
@@ -99,6 +104,27 @@ class Sample:
             draws = value + self.halves @ deviations / self.halves.sum(axis=1)
         return Estimate(value, draws, self.size, units, lowest)
 
+    def pearson_swap_test(self, human: Floats, first: Floats, second: Floats) -> float:
+        """The p-value for equal correlations, from swapping two checkers' standardised scores in half of the groups.
+
+        MQM penalties have a long tail, on which the draws of Pearson's r alone find a difference too often.
+        """
+        known = ~np.isnan(human + first + second)
+        human, first, second = (
+            (each[known] - each[known].mean()) / (each[known].std() or 1) for each in (human, first, second)
+        )
+        sums = [
+            np.stack([np.bincount(self.groups[known], each, self.size) for each in (z, z * z, z * human)], axis=1)
+            for z in (first, second)
+        ]
+        moved = np.vstack([np.zeros(self.size), self.halves]) @ (sums[1] - sums[0])
+        correlations = []
+        for totals in (sums[0].sum(axis=0) + moved, sums[1].sum(axis=0) - moved):
+            mean, square, product = totals.T / len(human)
+            correlations.append(product / np.sqrt(np.maximum(square - mean**2, 1e-12)))
+        gaps = abs(correlations[0] - correlations[1]).round(12)
+        return float(np.mean(gaps >= gaps[0]))
+
     def by_system(self, systems: Codes, human: Floats, checker: Floats) -> tuple[Estimate, Estimate]:
         """Pearson's r between the systems' means, and the share of their pairs that the checker orders as people do.
 
@@ -124,8 +150,8 @@ class Sample:
             ordered = agreed / pairs
         units = len(np.unique(self.clusters[known]))
         return (
-            Estimate(float(np.clip(r[0], -1, 1)), r[1:], self.size, units, -1.0),
-            Estimate(float(ordered[0]), ordered[1:], self.size, units),
+            Estimate(float(np.clip(r[0], -1, 1)), r[1:], self.size, units, -1.0, resampled=True),
+            Estimate(float(ordered[0]), ordered[1:], self.size, units, resampled=True),
         )
 
 

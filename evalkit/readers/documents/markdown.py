@@ -6,12 +6,14 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from evalkit.readers.documents.segment import Document, Segment
-from evalkit.readers.text import decode
+from evalkit.readers.text import decode, split_lines
 
 if TYPE_CHECKING:
     from markdown_it.token import Token
 
-_FRONT_MATTER = re.compile(r"\A(---|\+\+\+)[ \t]*\r?\n\S.*?\n\1[ \t]*(?:\r?\n|\Z)", re.DOTALL)
+MAX_DEPTH = 100
+
+_FRONT_MATTER = re.compile(r"\A(---|\+\+\+)[ \t]*\n(?:#|[\w-]+ *[:=]).*?\n\1[ \t]*(?:\n|\Z)", re.DOTALL)
 _NOT_PROSE = re.compile(r"\s*<(?:!--|script|style|pre)", re.IGNORECASE)
 _HTML_TAG = re.compile(r"<[^<>]*>")
 
@@ -19,8 +21,10 @@ _HTML_TAG = re.compile(r"<[^<>]*>")
 def read(document: Document) -> Iterator[Segment]:
     from markdown_it import MarkdownIt
 
-    text = _FRONT_MATTER.sub("", decode(document.data)[0])
-    blocks = MarkdownIt("commonmark", {"maxNesting": 100}).enable(["table", "strikethrough"]).parse(text)
+    text = _FRONT_MATTER.sub("", "\n".join(split_lines(decode(document.data)[0])))
+    blocks = MarkdownIt("commonmark", {"maxNesting": MAX_DEPTH}).enable(["table", "strikethrough"]).parse(text)
+    if any(block.level >= MAX_DEPTH - 1 for block in blocks):  # the parser would drop what lies deeper
+        raise document.unreadable("Markdown", f"its lists and quotes nest {MAX_DEPTH} or more deep")
     texts = (_inline(block) if block.type == "inline" else _html(block) for block in blocks)
     for number, source in enumerate(filter(None, texts), 1):
         yield Segment(f"p{number}", source)

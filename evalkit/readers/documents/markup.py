@@ -15,8 +15,7 @@ Element: TypeAlias = Any
 XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 MAX_DEPTH = 200
 
-# huge_tree lifts a limit of 10 MB on one text, which the original file embedded in a Trados export can pass.
-_OPTIONS = {"resolve_entities": False, "huge_tree": True, "remove_comments": True, "remove_pis": True}
+_OPTIONS = {"resolve_entities": False, "remove_comments": True, "remove_pis": True}
 _TOO_DEEP = "/*" * (MAX_DEPTH + 1)
 
 _PAIRS = {"g", "pc", "hi"}
@@ -30,18 +29,22 @@ _STANDALONE = {
 
 def parse(document: Document, kind: str, root_names: tuple[str, ...] = ()) -> Element:
     """The root element. Entities are refused before the body is read, and nothing outside the file is opened."""
+    too_deep = f"its elements nest more than {MAX_DEPTH} deep"
     try:
         _, opening = next(etree.iterparse(BytesIO(document.data), events=("start",), **_OPTIONS))
         declarations = opening.getroottree().docinfo.internalDTD
         if declarations is not None and declarations.entities():
             raise _entities_refused(document)
-        root = etree.fromstring(document.data, etree.XMLParser(**_OPTIONS))
+        # huge_tree lifts a limit of 10 MB on one text, which the original embedded in a Trados export can pass.
+        root = etree.fromstring(document.data, etree.XMLParser(huge_tree=True, **_OPTIONS))
     except etree.XMLSyntaxError as error:
-        raise document.unreadable(kind, error.msg) from None
+        if "amplification" in error.msg or error.code == etree.ErrorTypes.ERR_ENTITY_LOOP:
+            raise _entities_refused(document) from None
+        raise document.unreadable(kind, too_deep if "Excessive depth" in error.msg else error.msg) from None
     if next(root.iter(etree.Entity), None) is not None:
         raise _entities_refused(document)
     if root.xpath(_TOO_DEEP):
-        raise document.unreadable(kind, f"its elements nest more than {MAX_DEPTH} deep")
+        raise document.unreadable(kind, too_deep)
     if root_names and local_name(root) not in root_names:
         raise document.unreadable(kind, f"it begins with <{local_name(root)}>, not <{root_names[0]}>")
     return root

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from evalkit.core.errors import InputError
 
-_CODE = re.compile(r'<(?:g|x|bx|ex) id="[^"<>]*"/?>|</g>')
+CODE = re.compile(r'<(?:g|x|bx|ex) id="[^"<>]*"/?>|</g>')
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Segment:
 
 def has_text(text: str) -> bool:
     """Whether there is anything besides inline codes and white space."""
-    return bool(_CODE.sub("", text).strip())
+    return bool(CODE.sub("", text).strip())
 
 
 def as_context(notes: Iterable[str | None]) -> str:

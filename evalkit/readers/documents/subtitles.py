@@ -1,20 +1,26 @@
 """SubRip subtitles: one segment for each cue, with its line breaks and tags."""
 
+import re
 from collections.abc import Iterator
-
-import srt
+from itertools import pairwise
 
 from evalkit.readers.documents.segment import Document, Segment
-from evalkit.readers.text import decode
+from evalkit.readers.text import decode, split_lines
+from evalkit.readers.values import brief
+
+_TIMING = re.compile(r"\s*(\d+:\d[\d:,.]*+)\s*-[ -]*>\s*(\S+)")
 
 
 def read(document: Document) -> Iterator[Segment]:
-    text = decode(document.data)[0].replace("\r\n", "\n").replace("\r", "\n")
-    try:
-        for number, cue in enumerate(srt.parse(text), 1):
-            times = {"start": srt.timedelta_to_srt_timestamp(cue.start), "end": srt.timedelta_to_srt_timestamp(cue.end)}
-            yield Segment(str(number if cue.index is None else cue.index), cue.content.strip(), extra=times)
-    except srt.SRTParseError as error:
-        raise document.unreadable("SRT", f"{error.unmatched_content[:80]!r} is not a cue") from None
-    except (srt.TimestampParseError, OverflowError, ValueError) as error:
-        raise document.unreadable("SRT", error) from None
+    lines = split_lines(decode(document.data)[0].replace("\ufeff", ""))
+    timings = {at: timing for at, line in enumerate(lines) if (timing := _TIMING.match(line))}
+    starts = [at - 1 if at and lines[at - 1].strip().isdigit() else at for at in timings]
+    if stray := "\n".join(lines[: min(starts, default=None)]).strip():
+        raise document.unreadable("SRT", f"{brief(stray)} is not a cue")
+    bounds = pairwise([*starts, len(lines)])
+    for number, ((at, timing), (start, end)) in enumerate(zip(timings.items(), bounds, strict=True), 1):
+        text = "\n".join(lines[at + 1 : end]).strip()
+        if broken := re.search(r"\n\n\d+\n(\d+:\d.*)", text):
+            raise document.unreadable("SRT", f"{brief(broken[1])} is not a timing like 00:00:01,000 --> 00:00:02,500")
+        cue = lines[start].strip() if start < at else str(number)
+        yield Segment(cue, text, extra={"start": timing[1], "end": timing[2]})
