@@ -58,6 +58,8 @@ def chosen_columns(columns: Columns | None) -> dict[str, list[str]]:
 def assign(table: Table, chosen: dict[str, list[str]]) -> dict[str, list[str]]:
     """The column, or the columns, behind each part that the table has."""
     have = ", ".join(map(repr, table.columns[:30]))
+    spelling = {fold(name): name for name in table.columns} | {name: name for name in table.columns}
+    chosen = {part: [spelling.get(n) or spelling.get(fold(n), n) for n in names] for part, names in chosen.items()}
     taken = {name for names in chosen.values() for name in names}
     if missing := taken - set(table.columns):
         raise InputError(f"{table.name} has no column {min(missing)!r}. Choose from: {have}.")

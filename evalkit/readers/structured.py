@@ -1,10 +1,13 @@
 """JSON, JSON Lines and YAML."""
 
 import json
+import re
 from collections.abc import Collection, Iterator, Mapping
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
+
+import orjson
 
 from evalkit.core.errors import InputError
 from evalkit.readers.table import Table, count_known, from_records
@@ -14,7 +17,18 @@ from evalkit.readers.values import MOST_DEPTH, TOO_DEEP, plain
 YAML_SUFFIXES = (".yaml", ".yml")
 MOST_YAML_VALUES = 5_000_000
 
-_decode = json.JSONDecoder(strict=False).decode  # orjson would turn a 20-digit id into a float
+_LONG_NUMBER = re.compile(r"[0-9]{19}")
+_LENIENT = json.JSONDecoder(strict=False)
+
+
+def _decode(text: str) -> Any:
+    """orjson is quicker on short lines, but turns a 20-digit id into a float and refuses the NaN that Python writes."""
+    if len(text) < 500 and not _LONG_NUMBER.search(text):
+        try:
+            return orjson.loads(text)
+        except orjson.JSONDecodeError:
+            pass
+    return _LENIENT.decode(text.lstrip("\ufeff"))
 
 
 def json_values(stream: TextIO, name: str) -> Iterator[tuple[int, Any]]:
@@ -25,7 +39,7 @@ def json_values(stream: TextIO, name: str) -> Iterator[tuple[int, Any]]:
             continue
         try:
             try:
-                yield number, _decode(line.lstrip("\ufeff"))
+                yield number, _decode(line)
             except json.JSONDecodeError as error:
                 if not first:
                     raise json.JSONDecodeError(error.msg, line.rstrip(), min(error.pos, len(line.rstrip()))) from None

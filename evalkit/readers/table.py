@@ -120,23 +120,27 @@ def from_records(
     """A table from numbered mappings, which need not all have the same keys."""
     rows: list[Row] = []
     places, faults = array("q"), []
-    layouts: dict[tuple[Any, ...], list[str]] = {}
+    layouts: dict[tuple[Any, ...], tuple[str, ...]] = {}
     columns: dict[str, None] = {}
     for number, record in records:
         if type(record) is not dict and not isinstance(record, Mapping):
             faults.append(f"{unit} {number}: {brief(record)} has no named fields; write it as a dict or JSON object")
             continue
         keys = tuple(record)
-        if keys not in layouts:
-            layouts[keys] = _column_names([str(key) for key in keys], known, f"{name}, {unit} {number},")
-            columns.update(dict.fromkeys(layouts[keys]))
+        if (names := layouts.get(keys)) is None:
+            names = layouts[keys] = tuple(_column_names([str(key) for key in keys], known, f"{name}, {unit} {number},"))
+            columns.update(dict.fromkeys(names))
+        row = dict(record) if names == keys else dict(zip(names, record.values(), strict=True))
+        empty = 0
         try:
-            values = [cell if type(cell) is str and cell.isascii() else plain(cell) for cell in record.values()]
+            for column, cell in row.items():
+                if type(cell) is not str or not cell.isascii():
+                    row[column] = cell = plain(cell)
+                    empty += cell is None
         except InputError as error:
-            faults.append(f"{unit} {number}: {error}")
-            continue
-        if values.count(None) < len(values):
-            rows.append(dict(zip(layouts[keys], values, strict=False)))
+            faults.append(f"{unit} {number}, under {column!r}: {error}")
+        if empty < len(row):
+            rows.append(row)
             places.append(number)
         if len(rows) * len(columns) > MOST_CELLS:
             raise _too_large(name)
