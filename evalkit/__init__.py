@@ -7,13 +7,30 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `import evalkit` and `evalkit --help` do not wait for pandas.
 _NAMES = {
-    "analysis.comparison": "Comparison compare",
+    "analysis.comparison": "Comparison NotPromotable compare",
     "analysis.meta": "MetaEvaluation meta_evaluate",
-    "analysis.planning": "cases_needed",
+    "analysis.planning": "cases_needed smallest_margin",
+    "analysis.promotion": "Production",
+    "candidates.base": "Output",
+    "candidates.candidate": "Candidate",
+    "candidates.committee": "Committee",
+    "candidates.recorded": "Recorded",
+    "candidates.workflow": "Step Workflow",
     "core.case": "Case",
     "core.errors": "EvalkitError InputError NotFound PromotionRefused ReadOnlyLab RunRefused",
     "core.grade": "Grade",
+    "graders.custom": "Custom",
+    "graders.forms": "All",
+    "graders.judge": "Judge",
+    "graders.rules": "Rules",
+    "graders.schema": "JsonSchema",
+    "graders.text": "Contains Exact Numeric Regex",
+    "lab": "Lab",
+    "models.prices": "Price",
     "readers.results": "read_results",
+    "runs.dataset": "Dataset bundled",
+    "runs.estimate": "Estimate",
+    "runs.run": "Run",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 __all__ = sorted(_MODULES)

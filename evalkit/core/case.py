@@ -8,7 +8,9 @@ Message = dict[str, Any]
 ANSWER_KEY = ("expected", "grader", "rules")
 """The columns that would tell a candidate how it is graded."""
 
-_DEFAULTS = {"expected": None, "grader": None, "rules": None, "weight": 1.0}
+
+def _column(name: str, default: Any = None) -> Any:
+    return property(lambda case: case._columns.get(name, default))
 
 
 class Case:
@@ -16,21 +18,25 @@ class Case:
 
     __slots__ = ("_columns",)
 
-    case_id: str
-    input: str | list[Message]
-    expected: Any
-    grader: dict[str, Any] | None
-    rules: list[dict[str, Any]] | None
-    weight: float
+    case_id: str = _column("case_id")
+    input: str | list[Message] = _column("input")
+    expected: Any = _column("expected")
+    grader: dict[str, Any] | None = _column("grader")
+    rules: list[dict[str, Any]] | None = _column("rules")
+    weight: float = _column("weight", 1.0)
 
     def __init__(self, columns: Mapping[str, Any] | None = None, /, **more: Any) -> None:
         self._columns = {**columns, **more} if columns else more
 
+    @classmethod
+    def of(cls, columns: dict[str, Any]) -> "Case":
+        """A case that takes over the dict, without a copy."""
+        case = cls.__new__(cls)
+        case._columns = columns
+        return case
+
     def __getattr__(self, name: str) -> Any:
         if name != "_columns":  # unset while a pickle loads
-            if name in _DEFAULTS:
-                value = self._columns.get(name)
-                return _DEFAULTS[name] if value is None else value
             if name in self._columns:
                 return self._columns[name]
             raise AttributeError(f"The case has no column {name!r}. It has: {', '.join(self._columns)}.")
@@ -67,4 +73,4 @@ class Case:
 
     def blind(self) -> "Case":
         """The case as a candidate may see it."""
-        return Case({name: value for name, value in self._columns.items() if name not in ANSWER_KEY})
+        return Case.of({name: value for name, value in self._columns.items() if name not in ANSWER_KEY})

@@ -14,6 +14,10 @@ class InputError(EvalkitError, ValueError):
     """A file, case, option or definition cannot be used as given."""
 
 
+class UnknownOption(InputError, TypeError):
+    """An option is misspelt. It is a TypeError too, as Python's own complaint would be."""
+
+
 class NotFound(EvalkitError, LookupError):
     """Nothing has that name or id."""
 
@@ -47,4 +51,4 @@ def refusal(heading: str, faults: Sequence[str]) -> InputError:
 
 
 def missing_extra(need: str, extra: str) -> EvalkitError:
-    return EvalkitError(f"{need} needs the {extra!r} extra. In evalkit's folder, run: pip install \".[{extra}]\"")
+    return EvalkitError(f'{need} needs the {extra!r} extra. In evalkit\'s folder, run: pip install ".[{extra}]"')

@@ -1,0 +1,128 @@
+"""A named candidate of any kind, and its JSON form."""
+
+import copy
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from evalkit.candidates.base import Producer
+from evalkit.candidates.committee import Committee
+from evalkit.candidates.function import FunctionProducer
+from evalkit.candidates.recorded import Recorded
+from evalkit.candidates.workflow import Step, Workflow
+from evalkit.core.case import Case
+from evalkit.core.errors import InputError
+from evalkit.core.forms import Form, check_text, from_form
+from evalkit.readers.text import decode, read_bytes
+
+
+class Candidate:
+    """A model (`"model@endpoint"`), workflow, committee, function or recording, with a name and settings."""
+
+    name: str
+    producer: Producer
+
+    def __init__(
+        self,
+        target: Any,
+        *,
+        name: str | None = None,
+        system: str | None = None,
+        prompt: str | None = None,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        params: Mapping[str, Any] | None = None,
+        version: str | int | None = None,
+    ) -> None:
+        settings: Form = {
+            "system": system,
+            "prompt": prompt,
+            "max_tokens": max_tokens,
+            "temperature": temperature,
+            "params": params,
+        }
+        if isinstance(wrapped := getattr(target, "candidate", target), Candidate):  # as a production workflow has
+            target, name = wrapped.producer, name or wrapped.name
+        if isinstance(target, str):
+            self.producer, unused = Workflow([Step("answer", target, **settings)]), {"version": version}
+        elif isinstance(target, Producer):
+            self.producer, unused = target, {**settings, "version": version}
+        elif callable(target):
+            self.producer, unused = FunctionProducer(target, version, name), settings
+        else:
+            raise InputError(
+                f"A {type(target).__name__} is not a candidate. Give 'model@endpoint', a function, a Workflow, "
+                "or Recorded(...) for outputs that exist."
+            )
+        self.name = self.producer.default_name if name is None else name
+        check_text("A candidate's name", self.name)
+        if given := [setting for setting, value in unused.items() if value is not None]:
+            raise InputError(f"{given[0]}= would have no effect on the candidate {self.name!r}. Leave it out.")
+        self.shows_rules = False
+
+    def __repr__(self) -> str:
+        return f"Candidate({self.name!r})"
+
+    def as_arm(self, name: str, *, shows_rules: bool) -> "Candidate":
+        arm = copy.copy(self)
+        arm.name, arm.shows_rules = name, shows_rules
+        return arm
+
+    def shown(self, case: Case) -> Sequence[Form]:
+        return (case.rules or ()) if self.shows_rules else ()
+
+    def form(self) -> Form:
+        return {"name": self.name, **self.producer.form(), **({"shows_rules": True} if self.shows_rules else {})}
+
+
+def read_workflow(source: Any) -> Workflow | Committee:
+    """A workflow or committee from itself, its JSON form, a list of steps or a JSON file."""
+    if isinstance(source, Workflow | Committee):
+        return source
+    if isinstance(source, str | os.PathLike):
+        try:
+            source = json.loads(decode(read_bytes(Path(source)))[0])
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise InputError(f"{source} is not a workflow's JSON: {error}.") from None
+    if isinstance(source, Mapping) and "workflow" in source:  # an exported production workflow
+        source = source["workflow"]
+    if isinstance(source, list | tuple):
+        return Workflow(source)
+    if isinstance(source, Mapping) and "members" in source:
+        return from_form(Committee, source, "A committee")
+    return from_form(Workflow, source, "A workflow")
+
+
+def supplied(form: Form, functions: Mapping[str, Any]) -> Any:
+    """The function that a stored candidate or grader names."""
+    function = next(filter(None, (functions.get(form.get(key, "")) for key in ("name", "label", "function"))), None)
+    if function is None:
+        raise InputError(
+            f"{form['name']!r} is the function {form['function']}, and a lab stores no code. "
+            f"Give it again: functions=[{form['function']}], or functions={{{form['name']!r}: ...}}."
+        )
+    return function
+
+
+def read_candidate(form: Form, functions: Mapping[str, Any]) -> Candidate:
+    producer: Producer
+    if "function" in form:
+        producer = FunctionProducer(supplied(form, functions), form["version"], form["label"])
+    elif "recorded" in form:
+        producer = Recorded(None)
+    else:
+        producer = read_workflow({field: value for field, value in form.items() if field != "shows_rules"})
+    return Candidate(producer, name=form["name"]).as_arm(form["name"], shows_rules=form.get("shows_rules", False))
+
+
+def identity(form: Form, routes: Mapping[str, str]) -> Form:
+    """What a candidate does, whatever it is called: its form with every model's endpoint spelt out."""
+    form = {field: value for field, value in form.items() if field != "name"}
+    if "steps" in form:
+        form["steps"] = [{**step, "model": routes.get(step["model"], step["model"])} for step in form["steps"]]
+    if "members" in form:
+        form["members"] = [routes.get(member, member) for member in form["members"]]
+        form.update({seat: routes.get(form[seat], form[seat]) for seat in ("verifier", "chair")})
+    return form

@@ -1,0 +1,62 @@
+"""A user's function as a candidate."""
+
+import copy
+from collections.abc import Sequence
+
+from evalkit.candidates.base import Output, Producer
+from evalkit.core.case import Case
+from evalkit.core.errors import EvalkitError
+from evalkit.core.forms import Form, check_number, storable
+from evalkit.core.functions import Function
+from evalkit.models.exchange import Reply
+from evalkit.models.session import Session, UserFunction
+
+
+class FunctionProducer(Producer):
+    """Only with a `version` can its outputs be reused, since nothing else shows that it still does the same."""
+
+    def __init__(self, function: Function, version: object = None, label: str | None = None) -> None:
+        self.function = function
+        self._function = UserFunction(function, "case")
+        self.label = label or self._function.name  # tells apart the functions that one factory makes
+        version = getattr(function, "version", None) if version is None else version
+        self.version = None if version is None else str(version)
+
+    @property
+    def default_name(self) -> str:
+        return self.label
+
+    @property
+    def uses_gateway(self) -> bool:
+        return self._function.uses_gateway
+
+    def form(self) -> Form:
+        return {
+            "function": self._function.name,
+            "label": self.label,
+            "version": self.version,
+            "code": self._function.code,
+        }
+
+    async def produce(self, case: Case, session: Session, shown: Sequence[Form]) -> Output:
+        columns = dict(case.blind(), **({"rules": list(shown)} if shown else {}))
+        if any(isinstance(value, list | dict) for value in columns.values()):
+            columns = copy.deepcopy(columns)  # what it appends must not reach the next candidate
+        ledger, entry = session.gateway.ledger, None
+        if self.version is not None:
+            entry = session.entry(self._function.name, None, [self.label, self.version, columns])
+        reply = entry and ledger.recall(entry)
+        if not reply:
+            reply = await self._call(Case(columns), session)
+            if entry:
+                ledger.answered(ledger.open(entry, 0.0), reply, 0.0)
+        return Output(reply.text, cost=reply.cost, latency_s=reply.latency_s)
+
+    async def _call(self, case: Case, session: Session) -> Reply:
+        result, seconds = await self._function.call(session, case)
+        text, cost = (result.text, result.cost) if isinstance(result, Output) else (result, None)
+        if not isinstance(text, str):
+            raise EvalkitError(f"{self._function.name} returned {text!r:.80}, not text")
+        check_number("The cost that a function reports", cost)
+        cost = float(cost or 0) + session.cost if cost is not None or self.uses_gateway else None
+        return Reply(storable(text), cost=cost, latency_s=seconds)

@@ -1,0 +1,75 @@
+"""Prompt templates, which are filled once: a case's text is never read as a template."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from evalkit.core.case import ANSWER_KEY, Case, Message
+from evalkit.core.errors import InputError
+from evalkit.core.forms import Form, to_json
+from evalkit.graders.rules import rule_text
+
+_FIELD = r"\{([^\W\d][\w .-]*)\}"
+_PLAIN, _ESCAPED = re.compile(_FIELD), re.compile(r"\{\{|\}\}|" + _FIELD)
+
+
+def _syntax(template: str) -> re.Pattern[str]:
+    """Doubled braces are escapes only in a template that opens with a pair, so that nested JSON needs none."""
+    return _ESCAPED if "{{" in template else _PLAIN
+
+
+def fields_in(template: str | None) -> list[str]:
+    return [field for field in _syntax(template).findall(template) if field] if template else []
+
+
+def check_fields(template: str | None, known: Collection[str], owner: str) -> None:
+    for field in fields_in(template):
+        if field in ANSWER_KEY:
+            raise InputError(f"{owner} uses {{{field}}}, but a candidate is never given the answer key. Remove it.")
+        if field not in known:
+            choices = ", ".join(f"{{{name}}}" for name in known if name not in ANSWER_KEY)
+            raise InputError(f"{owner} uses {{{field}}}. Choose from {choices}, or write {{{{{field}}}}} for the text.")
+
+
+def fill(template: str, case: Case, more: Mapping[str, str]) -> str:
+    def value(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return match[0][0]
+        found: Any = more[match[1]] if match[1] in more else case.get(match[1], "")
+        return found if isinstance(found, str) else to_json(found)
+
+    return _syntax(template).sub(value, template)
+
+
+def translation_prompt(case: Case, text: str) -> str:
+    source = f" from {case['source_lang']}" if case.get("source_lang") else ""
+    lines = [
+        f"Translate the text below{source} into {case['target_lang']}. "
+        "Keep placeholders, tags and numbers as they are. Reply with the translation alone.",
+        *(f"{note.capitalize()}: {case[note]}" for note in ("instructions", "context") if case.get(note)),
+    ]
+    return "\n".join(lines) + f"\n\n{text}"
+
+
+def listed(rules: Sequence[Form]) -> str:
+    return "\n".join(f"- {rule_text(rule)}" for rule in rules)
+
+
+def messages_for(
+    case: Case, system: str | None, prompt: str | None, earlier: Mapping[str, str], shown: Sequence[Form]
+) -> list[Message]:
+    """In a conversation, `{input}` is the last user turn, and the prompt takes its place."""
+    messages = [{"role": "user", "content": case.input}] if isinstance(case.input, str) else list(case.input)
+    at = len(messages) - 1
+    while at and messages[at]["role"] != "user":
+        at -= 1
+    text = original = messages[at]["content"]
+    values = {**earlier, "input": original}
+    if prompt:
+        text = fill(prompt, case, values)
+    elif case.get("target_lang") and isinstance(case.input, str):
+        text = translation_prompt(case, original)
+    if shown:  # in front, where they cannot be taken for part of the text to work on
+        text = f"The final output must satisfy these rules:\n{listed(shown)}\n\n{text}"
+    messages[at] = {**messages[at], "content": text}
+    return [{"role": "system", "content": fill(system, case, values)}, *messages] if system else messages

@@ -1,0 +1,56 @@
+"""What evalkit can tell about a user's function. A lab stores its name, never its code."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import partial
+from types import CodeType
+from typing import Any
+
+from evalkit.core.errors import InputError
+from evalkit.core.forms import Form, digest
+
+Function = Callable[..., Any]
+
+
+def name_of(function: Function) -> str:
+    function = function.func if isinstance(function, partial) else function
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def is_async(function: Function) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def wants_gateway(function: Function, *arguments: str) -> bool:
+    """Whether it has a `gateway` parameter. Refuses a function that cannot be called with `arguments`."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # written in C, so it takes no gateway
+        return False
+    extra = {"gateway": None} if "gateway" in signature.parameters else {}
+    try:
+        signature.bind(*arguments, **extra)
+    except TypeError:
+        expected = ", ".join(arguments)
+        raise InputError(f"{name_of(function)}{signature} must take ({expected}), and may add `gateway`.") from None
+    return bool(extra)
+
+
+def code_mark(function: Function) -> dict[str, str]:
+    """A mark that changes when the function is edited. It is keyed by Python version, as bytecode is."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return {sys.implementation.cache_tag: digest(_parts(code)).hex()} if code else {}
+
+
+def alike(one: Form, other: Form) -> bool:
+    """Whether two forms are the same. Code marks count only if one version of Python made both."""
+    ours, theirs = one.get("code") or {}, other.get("code") or {}
+    same_code = all(ours[python] == theirs[python] for python in ours.keys() & theirs.keys())
+    return same_code and digest({**one, "code": None}) == digest({**other, "code": None})
+
+
+def _parts(value: object) -> object:
+    if isinstance(value, CodeType):
+        return [value.co_code.hex(), value.co_names, [_parts(constant) for constant in value.co_consts]]
+    return sorted(map(repr, value)) if isinstance(value, frozenset) else repr(value)

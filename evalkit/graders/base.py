@@ -1,0 +1,109 @@
+"""What every grader is, and the one place where a grader's faults become errors."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+import regex
+
+from evalkit.core.case import Case
+from evalkit.core.errors import EvalkitError
+from evalkit.core.forms import Form, check_text, to_form
+from evalkit.core.grade import Grade
+from evalkit.core.status import SCORED
+from evalkit.models.exchange import Call
+from evalkit.models.session import Session
+
+# U+2800 is the braille blank, which Unicode does not count as ignorable.
+_VISIBLE = regex.compile(r"[^\s\p{Default_Ignorable_Code_Point}\p{Cc}\p{Cf}\u2800]")
+
+
+def is_blank(output: str) -> bool:
+    return not _VISIBLE.search(output)
+
+
+class Ungradable(EvalkitError):
+    """The fault lies in the case or its grader, so no output could be graded."""
+
+
+@dataclass(kw_only=True)
+class Grader:
+    """A subclass defines `grade`, or `assess` if it must wait for a model or a worker. Its fields are its JSON form."""
+
+    type: ClassVar[str]
+    name: str = ""
+    range: tuple[float, float] | None = dataclasses.field(default=(0.0, 1.0), init=False, repr=False)
+    lower_is_better: bool = dataclasses.field(default=False, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.name = self.name or self.type
+        check_text("A grader's name", self.name)
+
+    def grade(self, case: Case, output: str) -> Grade:
+        raise NotImplementedError
+
+    async def assess(self, case: Case, output: str, session: Session) -> Grade:
+        return self.grade(case, output)
+
+    def check(self, cases: Sequence[Case]) -> None:
+        """Refuses, before any spend, a dataset that it cannot grade at all."""
+
+    def calls(self, case: Case) -> list[Call]:
+        """The requests that grading one output takes."""
+        return []
+
+    @property
+    def models(self) -> list[str]:
+        return []
+
+    @property
+    def uses_gateway(self) -> bool:
+        """Whether it may make requests that `calls` cannot foresee."""
+        return False
+
+    @property
+    def rival(self) -> str | None:
+        """The candidate whose outputs it reads through `session.output_of`, and which must therefore run first."""
+        return None
+
+    @property
+    def corpus(self) -> Callable[[Any], Any] | None:
+        """For a corpus metric: its score from the sum of the counts in each grade's `detail`."""
+        return None
+
+    def signature(self, cases: Sequence[Case]) -> str | None:
+        """For a corpus metric: the settings that its score depends on."""
+        return None
+
+    def form(self) -> Form:
+        return {"type": self.type, **to_form(self)}
+
+
+async def graded(grader: Grader, case: Case, output: str, session: Session) -> Grade:
+    """The grader's grade, or an error in its place. Nothing but a finite score in range leaves here as a score."""
+    try:
+        grade = await grader.assess(case, output, session)
+    except Ungradable as error:
+        return Grade.ungradable(str(error))
+    except Exception as error:
+        return Grade.error(describe(error))
+    if grade.status != SCORED:
+        return Grade(reason=grade.reason, detail=grade.detail, status=grade.status)
+    score = grade.passed if grade.score is None else grade.score
+    if type(score) is not float:
+        if not isinstance(score, Real | np.bool_) or abs(score) > 1e300:
+            return Grade.error(f"the score {score!r:.80} is not a number")
+        grade.score = score = float(score)
+    if not math.isfinite(score):
+        return Grade.error(f"the score is {score}")
+    if grader.range and not grader.range[0] <= score <= grader.range[1]:
+        return Grade.error(f"the score {score:g} is outside the range {grader.range[0]:g} to {grader.range[1]:g}")
+    return grade
+
+
+def describe(error: Exception) -> str:
+    return str(error) if isinstance(error, EvalkitError) else f"{type(error).__name__}: {error}"

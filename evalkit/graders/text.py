@@ -1,0 +1,131 @@
+"""Graders that compare the output with a reference or a pattern."""
+
+import re
+from dataclasses import KW_ONLY, dataclass
+from decimal import Decimal
+from typing import Any
+
+from evalkit.core.case import Case
+from evalkit.core.errors import InputError
+from evalkit.core.forms import check_number, check_text, to_json
+from evalkit.core.grade import Grade
+from evalkit.graders.base import Grader, Ungradable
+from evalkit.graders.patterns import Patterns
+
+
+def references(case: Case, own: Any = None) -> list[str]:
+    """The grader's own references, or else the case's, as text."""
+    given = case.references if own is None else own if isinstance(own, list | tuple) else [own]
+    texts = [each if isinstance(each, str) else to_json(each) for each in given if each is not None]
+    if not texts:
+        raise Ungradable("the case has no reference in 'expected'")
+    return texts
+
+
+def _check_switch(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be true or false, not {value!r}.")
+
+
+@dataclass
+class Exact(Grader):
+    """Passes when the output equals a reference, outer whitespace aside."""
+
+    type = "exact"
+    expected: Any = None
+    _: KW_ONLY
+    case_sensitive: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_switch("case_sensitive", self.case_sensitive)
+
+    def grade(self, case: Case, output: str) -> Grade:
+        wanted, given = references(case, self.expected), output.strip()
+        for text in wanted:
+            if given == text.strip() or (not self.case_sensitive and given.casefold() == text.strip().casefold()):
+                return Grade(1.0, True)
+        return Grade(0.0, False, f"expected {wanted[0]!r:.200}")
+
+
+@dataclass
+class Contains(Grader):
+    """Passes when the output holds the text, which is by default a reference."""
+
+    type = "contains"
+    text: Any = None
+    _: KW_ONLY
+    case_sensitive: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_switch("case_sensitive", self.case_sensitive)
+
+    def grade(self, case: Case, output: str) -> Grade:
+        wanted = [text for text in references(case, self.text) if text]
+        if not wanted:
+            raise Ungradable("the text to look for is empty, and every output holds that")
+        fold = str if self.case_sensitive else str.casefold
+        return Grade.of(any(fold(text) in fold(output) for text in wanted), f"lacks {wanted[0]!r:.200}")
+
+
+@dataclass
+class Regex(Grader):
+    """Passes when the pattern is found anywhere in the output."""
+
+    type = "regex"
+    pattern: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (isinstance(self.pattern, str) and self.pattern.isspace()):
+            check_text("The pattern", self.pattern)
+        self._patterns = Patterns()
+
+    def grade(self, case: Case, output: str) -> Grade:
+        return Grade.of(bool(self._patterns.search(self.pattern, output)), f"no match for {self.pattern!r:.200}")
+
+
+_NUMBER = re.compile(
+    r"""(?P<minus>(?<![\w)\]%-])[-−][$€£¥]?)?             # not the hyphen of "3-4" or "covid-19"
+        (?: (?P<grouped>[1-9]\d{0,2}(?:(?:[,\u202f\u2009]|\{,\})\d{3}(?!\d))+(?:\.\d+)?)
+          | (?<![\d,])(?P<comma>\d++,\d++)(?![,.]\d)      # a decimal comma, unless it is part of a list
+          | (?P<plain>(?:\d++(?:\.\d++)?|(?<![\w.])\.\d++)(?:[eE][-+]?\d{1,3}(?!\w))?)
+            (?:/(?P<under>[1-9]\d*+)(?![/.]\d))?
+        )""",
+    re.VERBOSE,
+)
+
+
+def last_number(text: str) -> Decimal | None:
+    matches = list(_NUMBER.finditer(text))
+    if not matches:
+        return None
+    last = matches[-1]
+    digits = re.sub(r"[^\d.]", "", last["grouped"]) if last["grouped"] else last["plain"] or last["comma"]
+    number = Decimal(digits.replace(",", "."))
+    number = number / Decimal(last["under"]) if last["under"] else number
+    return number.copy_negate() if last["minus"] else number
+
+
+@dataclass
+class Numeric(Grader):
+    """Passes when the output's last number is within `tolerance` of a reference's."""
+
+    type = "numeric"
+    expected: Any = None
+    _: KW_ONLY
+    tolerance: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("tolerance", self.tolerance)
+
+    def grade(self, case: Case, output: str) -> Grade:
+        wanted = [number for text in references(case, self.expected) if (number := last_number(text)) is not None]
+        if not wanted:
+            raise Ungradable("the reference holds no number")
+        if (given := last_number(output)) is None:
+            return Grade.of(False, "the output holds no number")
+        close = any(abs(given - number) <= Decimal(str(self.tolerance or 0)) for number in wanted)
+        return Grade.of(close, f"expected {wanted[0]}, got {given}"[:200])

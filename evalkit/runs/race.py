@@ -1,0 +1,81 @@
+"""A race: a run that ends once its answer is known."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from evalkit.core.errors import InputError, not_found
+from evalkit.core.forms import check_number
+from evalkit.runs.plan import Plan
+from evalkit.runs.run import Run
+from evalkit.runs.scores import weighted_mean
+from evalkit.stats.race import look_sizes
+from evalkit.views.display import View
+
+if TYPE_CHECKING:
+    from evalkit.analysis.comparison import Comparison
+
+
+def check_race(plan: Plan) -> None:
+    primary, options = plan.graders[0], plan.options
+    if options["baseline"] not in plan.names:
+        raise not_found("candidate", options["baseline"], plan.names)
+    if len(plan.names) < 2:
+        raise InputError("A race needs a challenger beside its baseline.")
+    low, high = primary.range or (-np.inf, np.inf)
+    check_number("margin", "nothing" if options["margin"] is None else options["margin"], low - high, high - low)
+    check_number("confidence", options["confidence"] or 0, 0.5, 0.99999)
+    if primary.corpus or any(grader.rival for grader in plan.graders):
+        raise InputError(
+            "A race goes by each case's own score, so it cannot use a corpus metric as its primary grader, or a "
+            "pairwise one. Put another grader first, or use lab.run."
+        )
+
+
+class RaceRun(Run):
+    @property
+    def winner(self) -> str | None:
+        """The candidate shown to clear the margin against the baseline, if there is one."""
+        return self._stored("outcome").get("winner")
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """Each candidate's primary mean at each look that it reached: `cases candidate mean`."""
+        tables = self._tables()
+        order = np.argsort(tables.turns)
+        means, weights = (
+            tables.by_case(tables.results(texts=False), 0)[:, order],
+            tables.cases["weight"].to_numpy()[order],
+        )
+        rows = [
+            (size, name, weighted_mean(means[index, :size], weights[:size]))
+            for size in look_sizes(len(order))
+            for index, name in enumerate(tables.candidates)
+            if size <= tables.planned[index, :, 0].sum()
+        ]
+        return pd.DataFrame(rows, columns=["cases", "candidate", "mean"])
+
+    def compare(self, baseline: Any = None, **options: Any) -> "Comparison":
+        """The race's own question, tested at the boundaries that allow for its early looks."""
+        asked: Mapping[str, Any] = self.plan["options"]
+        defaults = {"margin": asked["margin"], "confidence": asked["confidence"]}
+        return super().compare(asked["baseline"] if baseline is None else baseline, **defaults | options)
+
+    def _view(self) -> View:
+        view, outcome, plan = super()._view(), self._stored("outcome"), self.plan
+        if not outcome.get("over"):
+            return view
+        question = f"a margin of {plan['options']['margin']:g} against {plan['options']['baseline']}"
+        answer = (
+            f"{outcome['winner']} clears {question}."
+            if outcome["winner"]
+            else f"No candidate was shown to clear {question}."
+        )
+        used, full = sum(outcome["planned"]), len(self.dataset) * len(plan["candidates"])
+        saving = f"It took {used:,} of the {full:,} outputs of a full run ({used / full:.0%})."
+        return dataclasses.replace(
+            view, title=view.title.replace("Run", "Race", 1), notes=[answer, saving, *view.notes]
+        )

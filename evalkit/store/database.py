@@ -1,0 +1,142 @@
+"""Opens the lab's file for reading or writing. Each use has its own connection, so any thread may call."""
+
+import os
+import sqlite3
+import stat
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from evalkit.core.errors import EvalkitError, NotFound, ReadOnlyLab
+from evalkit.store import schema
+
+FILE_NAME = "lab.sqlite"
+BUSY_TIMEOUT_S = 120
+
+Row = dict[str, Any]
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+class Store:
+    def __init__(self, folder: str | os.PathLike[str], *, read_only: bool = False) -> None:
+        self.folder = Path(folder).expanduser().resolve()
+        self.path = self.folder / FILE_NAME
+        with self.explained():
+            if not self.path.exists():
+                if read_only:
+                    raise NotFound(f"There is no lab in {self.folder}. Check the path.")
+                self._create()
+            self.read_only = read_only or not (os.access(self.folder, os.W_OK) and os.access(self.path, os.W_OK))
+        if schema.version_of(self.tuples(schema.HEADER)[0], self.path) < len(schema.MIGRATIONS):
+            self.require_writable("upgraded to this evalkit's format")
+            self._migrate()
+
+    def _create(self) -> None:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path.touch(mode=0o600)
+        folder_mode = self.folder.stat().st_mode
+        if folder_mode & stat.S_ISGID:  # a team's folder, whose permissions the lab takes on
+            self.path.chmod(folder_mode & 0o666)
+
+    def _migrate(self) -> None:
+        with self.explained(), closing(self.connect()) as connection:
+            deadline = time.monotonic() + BUSY_TIMEOUT_S
+            while True:  # SQLite does not wait for this lock, and another process may be making the same lab
+                try:
+                    connection.execute("PRAGMA journal_mode = WAL")
+                    break
+                except sqlite3.OperationalError as error:
+                    if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.01)
+            with transaction(connection):
+                schema.migrate(connection, self.path)
+
+    def require_writable(self, action: str = "changed") -> None:
+        if self.read_only:
+            raise ReadOnlyLab(
+                f"The lab in {self.folder} is read-only and cannot be {action}. "
+                "Open it without read_only=True, as someone who may write to its folder."
+            )
+
+    def connect(self) -> sqlite3.Connection:
+        self.require_writable()
+        connection = self._open("mode=rw")
+        connection.execute("PRAGMA synchronous = NORMAL")  # a commit survives the process, without waiting for the disk
+        return connection
+
+    def _connect_to_read(self) -> sqlite3.Connection:
+        if not self.read_only:
+            return self._open("mode=rw")
+        # Without these flags SQLite creates or updates the write-ahead log's side files, even to read.
+        return self._open("mode=ro&readonly_shm=1" if self._disk_state()[0] else "immutable=1")
+
+    def _open(self, flags: str) -> sqlite3.Connection:
+        uri = f"{self.path.as_uri()}?{flags}"
+        return sqlite3.connect(uri, uri=True, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False)
+
+    def _disk_state(self) -> tuple[bool, int]:
+        return self.path.with_name(f"{FILE_NAME}-shm").exists(), self.path.stat().st_mtime_ns
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise EvalkitError(
+                f"The lab in {self.folder} could not be used: {error}. "
+                "Check that it is a folder with a lab in it, its permissions, and the free disk space."
+            ) from error
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """One transaction: all of it is stored, or none."""
+        with self.explained(), closing(self.connect()) as connection, transaction(connection):
+            yield connection
+
+    def _query(self, sql: str, parameters: Sequence[Any]) -> tuple[list[str], list[Any]]:
+        with self.explained():
+            for tries_left in reversed(range(50 if self.read_only else 1)):
+                # A read-only reader holds no lock on a lab at rest, so it reads again if a writer came or went.
+                before = self._disk_state()
+                try:
+                    with closing(self._connect_to_read()) as connection:
+                        cursor = connection.execute(sql, parameters)
+                        result = [column[0] for column in cursor.description], cursor.fetchall()
+                    if not self.read_only or before[0] or before == self._disk_state():
+                        return result
+                except sqlite3.DatabaseError:
+                    if not tries_left:
+                        raise
+                time.sleep(0.01)
+            raise sqlite3.OperationalError("it keeps changing while it is read")
+
+    def tuples(self, sql: str, *parameters: Any) -> list[Any]:
+        return self._query(sql, parameters)[1]
+
+    def rows(self, sql: str, *parameters: Any) -> list[Row]:
+        columns, rows = self._query(sql, parameters)
+        return [dict(zip(columns, row, strict=True)) for row in rows]
+
+    def frame(self, sql: str, *parameters: Any) -> pd.DataFrame:
+        columns, rows = self._query(sql, parameters)
+        frame = pd.DataFrame(rows, columns=columns)
+        for column in {"updated", "at", "started_at", "finished_at"}.intersection(columns):
+            in_seconds = frame[column].dtype.kind == "f"
+            frame[column] = pd.to_datetime(frame[column], utc=True, unit="s" if in_seconds else None)
+        return frame
+
+
+@contextmanager
+def transaction(connection: sqlite3.Connection) -> Iterator[None]:
+    connection.execute("BEGIN IMMEDIATE")
+    with connection:
+        yield

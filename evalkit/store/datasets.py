@@ -1,0 +1,60 @@
+"""Frozen, content-hashed datasets and their versions."""
+
+import hashlib
+from collections.abc import Sequence
+
+import orjson
+import pandas as pd
+
+from evalkit.core.forms import digest, to_json
+from evalkit.store.database import Row, Store, now
+
+
+def content_hash(cases: Sequence[Row]) -> str:
+    content = hashlib.sha256()
+    for case in cases:
+        content.update(digest({column: value for column, value in case.items() if value is not None}))
+    return content.hexdigest()
+
+
+def add(store: Store, name: str | None, cases: Sequence[Row], read_as: str = "") -> int:
+    """The id of the version with these cases, which is made if need be and becomes the name's current one."""
+    content = content_hash(cases)
+    columns = list(dict.fromkeys(column for case in cases for column in case))
+    with store.writing() as connection:
+        versions = connection.execute(
+            "SELECT hash, id FROM datasets WHERE name = ? ORDER BY updated", (name,)
+        ).fetchall()
+        if known := dict(versions).get(content):
+            if known != versions[-1][1]:
+                connection.execute("UPDATE datasets SET updated = ? WHERE id = ?", (now(), known))
+            return int(known)
+        (dataset,) = connection.execute(
+            """INSERT INTO datasets (name, version, hash, size, columns, read_as, updated)
+               VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING id""",
+            (name, len(versions) + 1, content, len(cases), to_json(columns), read_as, now()),
+        ).fetchone()
+        connection.executemany(
+            "INSERT INTO cases VALUES (?, ?, ?, ?, ?)",
+            ((dataset, at, case["case_id"], case.get("weight") or 1.0, to_json(case)) for at, case in enumerate(cases)),
+        )
+        return int(dataset)
+
+
+def cases(store: Store, dataset: int, limit: int = -1) -> list[Row]:
+    rows = store.tuples("SELECT columns FROM cases WHERE dataset = ? ORDER BY position LIMIT ?", dataset, limit)
+    for at, (columns,) in enumerate(rows):  # in place, so that the texts are not held twice
+        rows[at] = orjson.loads(columns)
+    return rows
+
+
+def ids_and_weights(store: Store, dataset: int) -> pd.DataFrame:
+    return store.frame("SELECT case_id, weight FROM cases WHERE dataset = ? ORDER BY position", dataset)
+
+
+def listing(store: Store) -> pd.DataFrame:
+    """Each name's current version."""
+    return store.frame(
+        """SELECT id, name, version, size AS cases, max(updated) AS updated, hash FROM datasets
+           WHERE name IS NOT NULL GROUP BY name ORDER BY id"""
+    )

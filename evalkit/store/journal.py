@@ -1,0 +1,75 @@
+"""A running run's writes. Whatever is written in one turn of the event loop shares one commit."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any, Final
+
+from evalkit.core.errors import EvalkitError
+from evalkit.store.database import Store, transaction
+
+# What became of a request.
+IN_FLIGHT: Final = "in_flight"
+OK: Final = "ok"
+ERROR: Final = "error"
+UNCERTAIN: Final = "uncertain"
+REUSED: Final = "reused"
+
+INSERT_OUTPUT = "INSERT OR REPLACE INTO outputs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+INSERT_GRADE = "INSERT OR REPLACE INTO grades VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+INSERT_REQUEST = f"""INSERT INTO requests (run, number, candidate, case_id, repeat, role, step, model, endpoint,
+    fingerprint, prompt, started_at, cost, status, estimated)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, '{IN_FLIGHT}', 1)"""
+SETTLE_REQUEST = """UPDATE requests SET status = ?, cost = ?, estimated = ?, error = ?, list_cost = ?, input_tokens = ?,
+    output_tokens = ?, latency_s = ?, finish_reason = ?, answered_by = ?, reply = ?, reasoning = ?
+    WHERE run = ? AND number = ?"""
+SET_OUTCOME = "UPDATE runs SET outcome = ? WHERE id = ?"
+
+
+class Journal:
+    def __init__(self, store: Store, on_failure: Callable[[EvalkitError], None]) -> None:
+        self._store = store
+        self._connection = store.connect()
+        self._on_failure = on_failure
+        self._loop = asyncio.get_running_loop()
+        # In the order of execution: a request is inserted before it is settled.
+        statements = (INSERT_REQUEST, SETTLE_REQUEST, INSERT_OUTPUT, INSERT_GRADE, SET_OUTCOME)
+        self._pending: dict[str, list[Sequence[Any]]] = {statement: [] for statement in statements}
+        self._waiting: list[asyncio.Future[None]] = []
+        self._scheduled = False
+
+    def write(self, statement: str, row: Sequence[Any]) -> None:
+        self._pending[statement].append(row)
+        if not self._scheduled:
+            self._scheduled = True
+            self._loop.call_soon(self.commit)
+
+    def committed(self) -> asyncio.Future[None]:
+        """Done once the last write is in the file, or `on_failure` has been told that it is not."""
+        self._waiting.append(waiter := self._loop.create_future())
+        return waiter
+
+    def read(self, sql: str, *parameters: Any) -> Any:
+        return self._connection.execute(sql, parameters).fetchone()
+
+    def commit(self) -> None:
+        self._scheduled = False
+        if any(self._pending.values()):
+            try:
+                with self._store.explained(), transaction(self._connection):
+                    for statement, rows in self._pending.items():
+                        if rows:
+                            self._connection.executemany(statement, rows)
+                for rows in self._pending.values():
+                    rows.clear()
+            except EvalkitError as error:  # the rows stay pending, in case the disk has room again
+                self._on_failure(error)
+        for waiter in self._waiting:
+            if not waiter.done():
+                waiter.set_result(None)
+        self._waiting.clear()
+
+    def close(self) -> None:
+        self.commit()
+        for rows in self._pending.values():
+            rows.clear()
+        self._connection.close()

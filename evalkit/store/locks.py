@@ -1,0 +1,44 @@
+"""Which runs have a live process behind them.
+
+A run's process holds an empty SQLite file locked. The system frees that lock however the process ends, on every
+platform, and someone who may only read can test it.
+"""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from evalkit.store.database import Store
+
+
+def _path(store: Store, run: int) -> Path:
+    return store.folder / f"run-{run}.lock"
+
+
+def is_held(store: Store, run: int) -> bool:
+    try:
+        with closing(sqlite3.connect(f"{_path(store, run).as_uri()}?mode=ro", uri=True, timeout=0)) as connection:
+            connection.execute("SELECT 1 FROM sqlite_master")
+    except sqlite3.OperationalError as error:
+        return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+    return False
+
+
+class RunLock:
+    """Taken and released inside a write transaction on the lab, so that two processes never race for it."""
+
+    def __init__(self, store: Store, run: int) -> None:
+        self._path = _path(store, run)
+        self._path.unlink(missing_ok=True)  # left by a dead process, perhaps another user's
+        self._path.touch()
+        self._path.chmod(store.path.stat().st_mode & 0o666)
+        self._connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
+        self._connection.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+
+    def release(self) -> None:
+        self._connection.close()
+        self._path.unlink(missing_ok=True)
+
+    def abandon(self) -> None:
+        """Frees the lock when the lab cannot be written. The file stays, as another process may take it."""
+        self._connection.close()

@@ -1,0 +1,140 @@
+"""Runs from their first row to their deletion, and the request log."""
+
+import sqlite3
+from collections.abc import Iterable
+
+import pandas as pd
+
+from evalkit.core.errors import EvalkitError, RunRefused
+from evalkit.core.forms import Form, to_json
+from evalkit.core.status import RUNNING, STOPPED
+from evalkit.store import locks, named
+from evalkit.store.database import Row, Store, now
+from evalkit.store.journal import IN_FLIGHT, INSERT_OUTPUT, REUSED, UNCERTAIN
+
+DEAD_PROCESS = "Its process ended before it finished."
+
+_SPEND = "(SELECT total(cost) FROM requests WHERE run = runs.id)"
+_STATE = f"status, stop_reason, budget, iif(status = '{RUNNING}', {_SPEND}, cost) AS cost, started_at, finished_at"
+
+
+def create(store: Store, run: Row, outputs: Iterable[tuple[object, ...]]) -> tuple[int, locks.RunLock]:
+    """Stores a new run, with the outputs that exist already, and takes its lock."""
+    with store.writing() as connection:
+        if connection.execute("SELECT 1 FROM runs WHERE name = ?", (run["name"],)).fetchone():
+            raise RunRefused(f"Another process has just started a run named {run['name']!r}. Wait for it.")
+        (run_id,) = connection.execute(
+            """INSERT INTO runs (name, kind, dataset, budget, plan, estimate, status, started_at)
+               VALUES (:name, :kind, :dataset, :budget, :plan, :estimate, :status, :now) RETURNING id""",
+            {**run, "status": RUNNING, "now": now()},
+        ).fetchone()
+        connection.executemany(INSERT_OUTPUT, ((run_id, *output) for output in outputs))
+        return run_id, locks.RunLock(store, run_id)
+
+
+def reopen(store: Store, run: int, budget: float | None, plan: Form) -> locks.RunLock:
+    with store.writing() as connection:
+        if locks.is_held(store, run):
+            raise RunRefused(f"Run {run} is already running, here or in another process. Wait for it, or stop it.")
+        _write_off_in_flight(connection, run)
+        connection.execute(
+            "UPDATE runs SET status = ?, stop_reason = NULL, finished_at = NULL, budget = ?, plan = ? WHERE id = ?",
+            (RUNNING, budget, to_json(plan), run),
+        )
+        return locks.RunLock(store, run)
+
+
+def finish(store: Store, run: int, lock: locks.RunLock, status: str, reason: str | None) -> None:
+    try:
+        with store.writing() as connection:
+            _write_off_in_flight(connection, run)
+            connection.execute(
+                f"UPDATE runs SET status = ?, stop_reason = ?, finished_at = ?, cost = {_SPEND} WHERE id = ?",
+                (status, reason, now(), run),
+            )
+            connection.execute(
+                """INSERT OR IGNORE INTO served
+                   SELECT DISTINCT endpoint, model FROM requests WHERE run = ? AND status = 'ok'""",
+                (run,),
+            )
+            lock.release()
+    finally:
+        lock.abandon()
+
+
+def _write_off_in_flight(connection: sqlite3.Connection, run: int) -> None:
+    connection.execute("UPDATE requests SET status = ? WHERE run = ? AND status = ?", (UNCERTAIN, run, IN_FLIGHT))
+
+
+def state(store: Store, run: int) -> Row:
+    """The parts of a run that change. A run whose process has died is stopped, whatever its row says."""
+    row = named.find(store, "runs", run, f"{_STATE}, outcome")
+    if row["status"] == RUNNING and not locks.is_held(store, run):
+        if not store.read_only:
+            with store.writing():  # waits for a run that is just now storing its end
+                pass
+        row = named.find(store, "runs", run, f"{_STATE}, outcome")
+        if row["status"] == RUNNING and not locks.is_held(store, run):
+            row.update(status=STOPPED, stop_reason=DEAD_PROCESS)
+    return row
+
+
+def listing(store: Store) -> pd.DataFrame:
+    runs = store.frame(
+        f"""SELECT runs.id, runs.name, kind, datasets.name AS dataset, datasets.id AS dataset_id, {_STATE}
+            FROM runs JOIN datasets ON datasets.id = runs.dataset ORDER BY runs.id"""
+    )
+    for at in runs.index[runs["status"] == RUNNING]:
+        current = state(store, runs["id"][at])
+        runs.loc[at, ["status", "stop_reason"]] = current["status"], current["stop_reason"]
+    return runs.astype({"budget": float, "cost": float})
+
+
+def requests(store: Store, run: int | None = None, *, texts: bool = False) -> pd.DataFrame:
+    """Every attempt. With `texts`, prompts and replies too, and the replies that were reused."""
+    conditions = ["endpoint IS NOT NULL", "1" if texts else f"status != '{REUSED}'", "1" if run is None else "run = ?"]
+    log = store.frame(
+        f"""SELECT run AS run_id, candidate, case_id, repeat, role, step, model, endpoint, started_at, status,
+                   input_tokens, output_tokens, cost, estimated, latency_s, finish_reason, answered_by, error
+                   {", prompt, reply" if texts else ""}
+            FROM requests WHERE {" AND ".join(conditions)} ORDER BY run, number""",
+        *([] if run is None else [run]),
+    )
+    unanswered = log["status"] == IN_FLIGHT
+    dead = [run_id for run_id in log["run_id"][unanswered].unique() if not locks.is_held(store, run_id)]
+    log.loc[unanswered & log["run_id"].isin(dead), "status"] = UNCERTAIN
+    numbers = dict.fromkeys(["input_tokens", "output_tokens", "cost", "latency_s"], float)
+    return log.astype({**numbers, "estimated": bool})
+
+
+def delete_dataset(store: Store, name: str) -> None:
+    """Deletes every version with its runs. Spend stays on record, without its texts."""
+    with store.writing() as connection:
+        connection.execute("PRAGMA secure_delete = ON")
+        versions = "SELECT id FROM datasets WHERE name = ?"
+        for (run,) in connection.execute(f"SELECT id FROM runs WHERE dataset IN ({versions})", (name,)).fetchall():
+            _delete_run(store, connection, run)
+        connection.execute(f"DELETE FROM cases WHERE dataset IN ({versions})", (name,))
+        connection.execute("DELETE FROM datasets WHERE name = ?", (name,))
+
+
+def delete(store: Store, run: int) -> None:
+    with store.writing() as connection:
+        connection.execute("PRAGMA secure_delete = ON")
+        own = "SELECT id FROM datasets WHERE name IS NULL AND id = (SELECT dataset FROM runs WHERE id = ?)"
+        connection.execute(f"DELETE FROM cases WHERE dataset IN ({own})", (run,))
+        connection.execute(f"DELETE FROM datasets WHERE id IN ({own})", (run,))
+        _delete_run(store, connection, run)
+
+
+def _delete_run(store: Store, connection: sqlite3.Connection, run: int) -> None:
+    if locks.is_held(store, run):
+        raise EvalkitError(f"Run {run} is still running. Stop it first; nothing was deleted.")
+    connection.execute("DELETE FROM runs WHERE id = ?", (run,))
+    connection.execute("DELETE FROM outputs WHERE run = ?", (run,))
+    connection.execute("DELETE FROM grades WHERE run = ?", (run,))
+    connection.execute(
+        """UPDATE requests SET fingerprint = NULL, error = NULL, prompt = NULL, reply = NULL, reasoning = NULL
+           WHERE run = ?""",
+        (run,),
+    )

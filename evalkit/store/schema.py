@@ -1,0 +1,85 @@
+"""The lab's format. Its version is the number of migrations applied; a released one is never edited."""
+
+import sqlite3
+from pathlib import Path
+
+from evalkit.core.errors import EvalkitError
+
+APPLICATION_ID = int.from_bytes(b"evkt")
+HEADER = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+
+_FIRST = (
+    # Endpoints, candidates and workflows: JSON forms saved under a name.
+    *(
+        f"""CREATE TABLE {table} (
+            id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE, form TEXT NOT NULL, updated TEXT NOT NULL
+        )"""
+        for table in ("endpoints", "candidates", "workflows")
+    ),
+    "CREATE TABLE served (endpoint TEXT NOT NULL, model TEXT NOT NULL, PRIMARY KEY (endpoint, model))",
+    # A dataset without a name belongs to one run, such as the evidence given to typed questions.
+    """CREATE TABLE datasets (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT, version INTEGER NOT NULL, hash TEXT NOT NULL,
+        size INTEGER NOT NULL, columns TEXT NOT NULL, read_as TEXT NOT NULL, updated TEXT NOT NULL,
+        UNIQUE (name, version)
+    )""",
+    """CREATE TABLE cases (
+        dataset INTEGER NOT NULL, position INTEGER NOT NULL, case_id TEXT NOT NULL, weight REAL NOT NULL,
+        columns TEXT NOT NULL, PRIMARY KEY (dataset, position)
+    )""",
+    """CREATE TABLE runs (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT UNIQUE, kind TEXT NOT NULL, dataset INTEGER NOT NULL,
+        status TEXT NOT NULL, stop_reason TEXT, budget REAL, cost REAL NOT NULL DEFAULT 0,
+        started_at TEXT NOT NULL, finished_at TEXT, plan TEXT NOT NULL, estimate TEXT NOT NULL, outcome TEXT
+    )""",
+    # `candidate` and `grader` index the plan's lists. `turn` is the case's place in the run's shuffled order,
+    # so that rows arrive in key order and a commit touches few pages. Long texts come last, and are read last.
+    """CREATE TABLE outputs (
+        run INTEGER NOT NULL, candidate INTEGER NOT NULL, turn INTEGER NOT NULL, repeat INTEGER NOT NULL,
+        status TEXT, reason TEXT, finish_reason TEXT, cost REAL, latency_s REAL, output TEXT, reasoning TEXT,
+        PRIMARY KEY (run, candidate, turn, repeat)
+    )""",
+    """CREATE TABLE grades (
+        run INTEGER NOT NULL, candidate INTEGER NOT NULL, turn INTEGER NOT NULL, repeat INTEGER NOT NULL,
+        grader INTEGER NOT NULL, status TEXT NOT NULL, score REAL, passed INTEGER, reason TEXT, detail TEXT,
+        PRIMARY KEY (run, candidate, turn, repeat, grader)
+    ) WITHOUT ROWID""",
+    # One row per attempt, written with its worst-case cost before it is sent. `list_cost` is what the reply
+    # cost when it was first bought, which differs from `cost` once it is reused.
+    """CREATE TABLE requests (
+        run INTEGER NOT NULL, number INTEGER NOT NULL, candidate TEXT, case_id TEXT, repeat INTEGER, role TEXT,
+        step TEXT, model TEXT, endpoint TEXT, fingerprint BLOB, started_at REAL, status TEXT NOT NULL,
+        cost REAL NOT NULL, estimated INTEGER NOT NULL, list_cost REAL, input_tokens INTEGER, output_tokens INTEGER,
+        latency_s REAL, finish_reason TEXT, answered_by TEXT, error TEXT, prompt TEXT, reply TEXT, reasoning TEXT,
+        PRIMARY KEY (run, number)
+    )""",
+    # Only ever added to. A name's last row gives its current version.
+    """CREATE TABLE promotions (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL, version INTEGER NOT NULL, action TEXT NOT NULL,
+        at TEXT NOT NULL, form TEXT NOT NULL, evidence TEXT NOT NULL
+    )""",
+)
+
+MIGRATIONS: list[tuple[str, ...]] = [_FIRST]
+
+
+def version_of(header: tuple[int, int, int], path: Path) -> int:
+    """The file's format version, 0 for an empty file. Refuses other programs' files and newer formats."""
+    application, version, tables = header
+    if tables and application != APPLICATION_ID:
+        raise EvalkitError(f"{path} is not an evalkit lab. Choose another folder.")
+    if version > len(MIGRATIONS):
+        raise EvalkitError(
+            f"{path} has format version {version}, which is newer than this evalkit can read "
+            f"({len(MIGRATIONS)}). Upgrade evalkit to open it."
+        )
+    return version
+
+
+def migrate(connection: sqlite3.Connection, path: Path) -> None:
+    """Brings the file up to date, inside the caller's transaction."""
+    for migration in MIGRATIONS[version_of(connection.execute(HEADER).fetchone(), path) :]:
+        for statement in migration:
+            connection.execute(statement)
+    connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
