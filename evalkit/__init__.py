@@ -19,9 +19,13 @@ _NAMES = {
     "core.case": "Case",
     "core.errors": "EvalkitError InputError NotFound PromotionRefused ReadOnlyLab RunRefused",
     "core.grade": "Grade",
+    "graders.checks": "Glossary LengthRatio Numbers Placeholders Tags Translated",
     "graders.custom": "Custom",
     "graders.forms": "All",
     "graders.judge": "Judge",
+    "graders.metrics": "Bleu ChrF Ter",
+    "graders.mqm": "Mqm",
+    "graders.pairwise": "Pairwise",
     "graders.rules": "Rules",
     "graders.schema": "JsonSchema",
     "graders.text": "Contains Exact Numeric Regex",
@@ -31,6 +35,8 @@ _NAMES = {
     "runs.dataset": "Dataset bundled",
     "runs.estimate": "Estimate",
     "runs.run": "Run",
+    "views.export": "export",
+    "widgets.labelling": "labeller",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 __all__ = sorted(_MODULES)

@@ -134,3 +134,7 @@ class RequestFailed(EvalkitError):
 
 class Halt(BaseException):
     """The run is stopping. Not an Exception, so that a user's `except Exception` cannot turn it into an output."""
+
+
+class Uncertain(Halt):
+    """This request may have been answered and billed already, and is not sent again. Other jobs go on."""

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from evalkit.models.budget import Budget
 from evalkit.models.endpoints import Directory, Model
-from evalkit.models.exchange import Fault, Halt, Reply, Request, RequestFailed
+from evalkit.models.exchange import Fault, Halt, Reply, Request, RequestFailed, Uncertain
 from evalkit.models.ledger import Entry, Ledger
 from evalkit.models.local import LocalModel
 from evalkit.models.pacing import LONGEST_WAIT_S, Health, Throttle
@@ -26,6 +26,8 @@ class Gateway:
         self.budget = Budget(cap, ledger.spent)
         self.stop_reason: str | None = None
         self.health: defaultdict[str, Health] = defaultdict(Health)
+        self.replay_uncertain = True
+        """Whether a request that may have been billed without an answer is sent again."""
         self.waiting = 0
         """How many requests are waiting to be tried again."""
         self._concurrency = concurrency
@@ -44,6 +46,8 @@ class Gateway:
     async def ask(self, model: Model, request: Request, entry: Entry) -> Reply:
         if recorded := self.ledger.recall(entry):
             return recorded
+        if not self.replay_uncertain and entry.fingerprint in self.ledger.uncertain:
+            raise Uncertain
         health, began = self.health[model.target], time.monotonic()
         attempts: Counter[Fault] | None = None
         while True:
@@ -57,7 +61,7 @@ class Gateway:
                 if self.stop_reason:
                     raise Halt from None
                 wait = health.wait_before_retry(failure, attempts := attempts or Counter(), began)
-                if wait is None:
+                if wait is None or (failure.billed and not self.replay_uncertain):
                     fault = failure.fault if failure.fault is Fault.FATAL else Fault.REJECTED
                     raise RequestFailed(f"{model.target}: {failure}", fault) from None
                 await self._pause(wait)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from evalkit.core.forms import storable
 from evalkit.models.exchange import Reply, RequestFailed, Usage
 from evalkit.store.database import Store
-from evalkit.store.journal import ERROR, INSERT_REQUEST, OK, REUSED, SETTLE_REQUEST, UNCERTAIN, Journal
+from evalkit.store.journal import ERROR, IN_FLIGHT, INSERT_REQUEST, OK, REUSED, SETTLE_REQUEST, UNCERTAIN, Journal
 
 
 class Entry(NamedTuple):
@@ -32,7 +32,11 @@ class Ledger:
         self._numbers = itertools.count((last or 0) + 1)
         # Twins in one run are asked separately, so only an earlier run's replies are open to any candidate.
         self._recorded: dict[tuple[bytes, str | None], tuple[int, int]] = {}
+        self.uncertain: set[bytes] = set()
+        """The fingerprints of requests that were sent, with an unknown outcome."""
         for source in (*reuse, run):
+            unknown = "SELECT fingerprint FROM requests WHERE run = ? AND status IN (?, ?)"
+            self.uncertain.update(row[0] for row in store.tuples(unknown, source, UNCERTAIN, IN_FLIGHT))
             answered = "SELECT fingerprint, candidate, number FROM requests WHERE run = ? AND reply IS NOT NULL"
             for fingerprint, candidate, number in store.tuples(answered, source):
                 self._recorded[fingerprint, candidate] = source, number

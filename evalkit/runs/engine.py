@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -15,7 +16,7 @@ from evalkit.core.case import Case
 from evalkit.core.forms import Form, storable, to_json
 from evalkit.core.status import REQUEST_ERROR, SCORED, UNGRADABLE, UNREADABLE
 from evalkit.graders.base import describe, graded
-from evalkit.models.exchange import Fault, Halt, RequestFailed
+from evalkit.models.exchange import Fault, Halt, RequestFailed, Uncertain
 from evalkit.models.gateway import Gateway
 from evalkit.models.ledger import Ledger
 from evalkit.models.session import Session
@@ -32,18 +33,28 @@ _BATCHING_SLOTS = 256
 _LONGEST_STRETCH_S = 0.02
 
 
+@dataclass(kw_only=True)
+class Terms:
+    """What may differ between a run and its resumption."""
+
+    budget: float | None = None
+    executor: Any = None
+    replay_uncertain: bool = True
+
+
 def output_row(job: Job, output: Output) -> tuple[Any, ...]:
     made = (output.finish_reason, output.cost, output.latency_s, output.text, output.reasoning)
     return (*job, output.status, output.reason and storable(output.reason), *made)
 
 
 class Engine:
-    def __init__(self, store: Store, run: int, plan: Plan, budget: float | None, executor: Any = None) -> None:
-        self.plan, self._run, self._has_executor = plan, run, executor is not None
+    def __init__(self, store: Store, run: int, plan: Plan, terms: Terms) -> None:
+        self.plan, self._run, self._has_executor = plan, run, terms.executor is not None
         self.journal = Journal(store, lambda error: self.gateway.stop(str(error)))
         concurrency = plan.concurrency or DEFAULT_CONCURRENCY
         ledger = Ledger(store, self.journal, run, plan.reuse)
-        self.gateway = Gateway(plan.directory, ledger, budget, Workers(concurrency, executor), concurrency)
+        self.gateway = Gateway(plan.directory, ledger, terms.budget, Workers(concurrency, terms.executor), concurrency)
+        self.gateway.replay_uncertain = terms.replay_uncertain
         self.ended: dict[int, str] = {}
         """The candidates that a fatal error ended, and why."""
         self.interrupted = False
@@ -107,6 +118,8 @@ class Engine:
         for job in jobs:
             try:
                 await self._do(job)
+            except Uncertain:
+                self.done += 1
             except Halt as halt:
                 self.interrupted |= halt.args == ("interrupted",)
                 self.gateway.stop("It was interrupted." if self.interrupted else str(halt))

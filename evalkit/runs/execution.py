@@ -8,11 +8,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from evalkit.core.errors import EvalkitError
 from evalkit.core.status import COMPLETED, FAILED, STOPPED
-from evalkit.runs.engine import Engine
+from evalkit.runs.engine import Engine, Terms
 from evalkit.runs.plan import Plan
 from evalkit.runs.schedules import follow
 from evalkit.store import runs
@@ -27,23 +26,23 @@ active: dict[tuple[Path, int], "Execution"] = {}
 
 
 class Execution:
-    def __init__(self, store: Store, run: int, lock: RunLock, plan: Plan, budget: float | None, executor: Any) -> None:
-        self._store, self._run, self._lock, self._budget = store, run, lock, budget
+    def __init__(self, store: Store, run: int, lock: RunLock, plan: Plan, terms: Terms) -> None:
+        self._store, self._run, self._lock, self._terms = store, run, lock, terms
         self._engine: Engine | None = None
         self._began = time.monotonic()
         self._stop: tuple[str, float] | None = None
         self._wake: Callable[[], object] = lambda: None
         self._finished = threading.Event()
-        self._progress = Progress(0, len(plan.cases) * len(plan.candidates) * plan.repeats, 0, 0.0, budget)
+        self._progress = Progress(0, len(plan.cases) * len(plan.candidates) * plan.repeats, 0, 0.0, terms.budget)
         self._raised: BaseException | None = None
         self.stop_reason: str | None = None
         active[store.path, run] = self
-        threading.Thread(target=self._main, args=(plan, executor), name=f"evalkit-run-{run}", daemon=True).start()
+        threading.Thread(target=self._main, args=(plan,), name=f"evalkit-run-{run}", daemon=True).start()
 
-    def _main(self, plan: Plan, executor: Any) -> None:
+    def _main(self, plan: Plan) -> None:
         status = STOPPED
         try:
-            status, self.stop_reason = asyncio.run(self._drive(plan, executor))
+            status, self.stop_reason = asyncio.run(self._drive(plan))
         except BaseException as error:
             self._raised = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error
             self.stop_reason = f"It hit an unexpected error: {self._raised!r}"
@@ -57,8 +56,8 @@ class Execution:
                 del active[self._store.path, self._run]
             self._finished.set()
 
-    async def _drive(self, plan: Plan, executor: Any) -> tuple[str, str | None]:
-        self._engine = engine = Engine(self._store, self._run, plan, self._budget, executor)
+    async def _drive(self, plan: Plan) -> tuple[str, str | None]:
+        self._engine = engine = Engine(self._store, self._run, plan, self._terms)
         loop, work = asyncio.get_running_loop(), asyncio.create_task(follow(engine))
 
         def obey() -> None:
@@ -96,7 +95,7 @@ class Execution:
         if gateway.stop_reason:
             left, note = None, "stopping"
         done = min(engine.done, engine.total)
-        return Progress(done, engine.total, engine.errors, gateway.budget.spent, self._budget, left, note)
+        return Progress(done, engine.total, engine.errors, gateway.budget.spent, self._terms.budget, left, note)
 
     def join(self, timeout: float | None = None) -> bool:
         return self._finished.wait(timeout)

@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import orjson
@@ -14,7 +14,7 @@ from evalkit.core.forms import check_number, check_text, to_form, to_json
 from evalkit.core.status import COMPLETED
 from evalkit.models.keys import key_for
 from evalkit.models.local import require_local
-from evalkit.runs.engine import output_row
+from evalkit.runs.engine import Terms, output_row
 from evalkit.runs.estimate import estimate
 from evalkit.runs.execution import Execution, active
 from evalkit.runs.plan import Plan
@@ -24,14 +24,12 @@ from evalkit.views.progress import ProgressBar
 
 
 @dataclass(kw_only=True)
-class Launch:
+class Launch(Terms):
     """How a plan is to be run."""
 
-    budget: float | None = None
     name: str | None = None
     wait: bool = True
     progress: bool = True
-    executor: Any = None
 
     def __post_init__(self) -> None:
         check_number("budget", self.budget)
@@ -69,9 +67,7 @@ class Launch:
         }
         run, lock = runs.create(store, row, _recorded_outputs(plan))
         on_start(run)
-        self._watch(
-            run, Execution(store, run, lock, plan, self.budget, self.executor), f"Run {run}: {foreseen.summary()}"
-        )
+        self._watch(run, Execution(store, run, lock, plan, self), f"Run {run}: {foreseen.summary()}")
         return run
 
     def resume(self, store: Store, run: int, plan: Plan) -> None:
@@ -80,7 +76,7 @@ class Launch:
             raise RunRefused(f"Run {run} could now cost money, and has no budget. Give budget=, in USD, to confirm.")
         _check_access(plan)
         lock = runs.reopen(store, run, budget, plan.form)
-        self._watch(run, Execution(store, run, lock, plan, budget, self.executor), f"Run {run}: resuming")
+        self._watch(run, Execution(store, run, lock, plan, replace(self, budget=budget)), f"Run {run}: resuming")
 
     def _watch(self, run: int, execution: Execution, heading: str) -> None:
         def follow(bar: ProgressBar | None) -> None:
