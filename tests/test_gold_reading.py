@@ -86,6 +86,15 @@ def test_a_spreadsheet_as_people_save_it(tmp_path):
     pd.testing.assert_frame_equal(read_gold(gold), gold)
 
 
+def test_an_empty_output_is_kept_and_a_row_of_totals_is_refused(tmp_path):
+    path = tmp_path / "gold.csv"
+    path.write_text("id,input,output,score\n1,Hi,Hallo,1\n2,Bye,,0\n")
+    assert read_gold(path)["output"].tolist() == ["Hallo", ""]
+    path.write_text(path.read_text() + "Total,,,1\n")
+    with pytest.raises(InputError, match="line 4: 'Total' has no input"):
+        read_gold(path)
+
+
 def test_raters_merge_and_a_tied_label_is_no_label():
     votes = [("x", 1, "Pass", False), ("x", 0, "pass", True), ("x", 1, "fail", False)]
     votes += [("y", 0, "fail", True), ("y", 1, "pass", False)]

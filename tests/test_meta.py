@@ -146,6 +146,12 @@ def test_items_without_a_score_are_counted_and_never_measured():
     assert "no score for 2 of 5 items" in repr(result)
 
 
+def test_a_checker_made_from_a_copy_of_the_gold_set_is_judged_by_its_own_flags():
+    gold = frame(score=[-5, -5, 0], serious=[True, True, False])
+    table = meta_evaluate(gold, gold.assign(score=[1, 3, 2], flagged=[True, False, True])).table
+    assert table.loc[["serious_recall", "false_alarm_rate"], "value"].tolist() == [0.5, 1]
+
+
 def test_a_checker_that_failed_throughout_has_no_measures():
     gold = frame(score=[0, 1, 1], serious=[True, False, False])
     dead, failed = frame(score=[np.nan] * 3, flagged=False), frame(score=[0, 0, 0], status="grader_error")

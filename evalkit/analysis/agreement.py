@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from evalkit.core.errors import InputError
-from evalkit.readers.gold import JUDGEMENTS, PASS_OR_FAIL
+from evalkit.readers.gold import JUDGEMENTS, PASS_OR_FAIL, as_label
 from evalkit.readers.mqm import Mark
 from evalkit.readers.values import as_text, brief
 from evalkit.stats import agreement
@@ -71,7 +71,7 @@ def positive_label(items: pd.DataFrame, chosen: str | None) -> str | None:
         if known <= {"pass", "fail"}:
             return "pass"
         return "1" if items["other_output"].notna().any() or known == {"1", "2"} else None
-    label = as_text(chosen).strip().casefold()
+    label = as_label(chosen)
     if known <= {"pass", "fail"} and label in PASS_OR_FAIL:
         return "pass" if PASS_OR_FAIL[label] else "fail"
     if label not in known:

@@ -9,8 +9,8 @@ import pandas as pd
 
 from evalkit.analysis.agreement import Estimates, differences, estimate_all, labels_of, positive_label
 from evalkit.core.errors import InputError, not_found
-from evalkit.readers.gold import JUDGEMENTS, PASS_OR_FAIL, by_item, read_gold
-from evalkit.readers.values import as_text, brief
+from evalkit.readers.gold import JUDGEMENTS, PASS_OR_FAIL, as_label, by_item, read_gold
+from evalkit.readers.values import brief
 from evalkit.stats.difference import tail_of
 from evalkit.views.display import Displayed, View
 
@@ -43,7 +43,7 @@ def meta_evaluate(
 def _verdicts(name: str, source: Any, ratings: pd.DataFrame) -> pd.DataFrame:
     """A checker's judgements, with nothing left in a row that has no score: `score < 50` is False for NaN too."""
     try:
-        frame = read_gold(source, need_ids=True)
+        frame = read_gold(source, need_ids=True, checker=True)
     except InputError as error:
         raise InputError(f"In the results of {name!r}: {error}") from None
     if not frame["id"].isin(ratings["id"]).any():
@@ -56,7 +56,7 @@ def _verdicts(name: str, source: Any, ratings: pd.DataFrame) -> pd.DataFrame:
     deciding = next((column for column in JUDGEMENTS if frame[column].notna().any()), "score")
     frame["scored"] = frame["score" if has_scores and deciding != "label" else deciding].notna()
     if "passed" in frame and frame["serious"].isna().all():
-        frame["serious"] = ~frame["passed"].map(as_text).str.casefold().map(PASS_OR_FAIL).astype("boolean")
+        frame["serious"] = ~frame["passed"].map(as_label).map(PASS_OR_FAIL).astype("boolean")
     for column in JUDGEMENTS:
         frame[column] = frame[column].where(frame["scored"])
     reason = frame[["reason"]].add_prefix("checker_") if "reason" in frame else None

@@ -1,6 +1,7 @@
 """Gold sets: the outputs that people judged, and what they made of them."""
 
 import os
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from statistics import fmean
@@ -43,14 +44,17 @@ _PER_ERROR = ("category", "severity", "comment", "metadata")
 _PREFERENCE = {"1": 1.0, "2": 0.0, "tie": 0.5}
 
 
-def read_gold(source: Any, *, sheet: str | int | None = None, need_ids: bool = False) -> pd.DataFrame:
+def read_gold(
+    source: Any, *, sheet: str | int | None = None, need_ids: bool = False, checker: bool = False
+) -> pd.DataFrame:
     """One row for each output and rater, from a WMT MQM file, a table or a file of pairwise preferences.
 
     Rows without an id are named after their system and segment, or numbered unless `need_ids` forbids it.
+    A `checker`'s table has the same form, and its `flagged` column is read as `serious`.
     """
     scores = mqm.score_file_rows(source) if isinstance(source, str | os.PathLike) else None
     table = read_table(source if scores is None else scores, known=_KNOWN, sheet=sheet)
-    _rename(table)
+    _rename(table, checker)
     by_error = "severity" in table.columns and not {"score", "label", "errors"} & set(table.columns)
     if not table.rows or not (by_error or {*JUDGEMENTS, "passed"} & set(table.columns)):
         raise InputError(
@@ -87,18 +91,26 @@ def by_item(gold: pd.DataFrame) -> pd.DataFrame:
     return merged.assign(raters=merged["id"].map(gold["id"].value_counts()))
 
 
+def as_label(value: Any) -> str:
+    """One spelling for the ways in which people type the same word."""
+    return unicodedata.normalize("NFKC", as_text(value)).strip().casefold()
+
+
 def _majority(labels: list[Any]) -> Any:
     (first, most), *others = Counter(labels).most_common(2)
     return None if others and others[0][1] == most else first
 
 
-def _rename(table: Table) -> None:
+def _rename(table: Table, checker: bool) -> None:
     names = {}
     for part, synonyms in _SYNONYMS.items():
         found = next((name for name in (part, *synonyms.split()) if name in table.columns), part)
         names[found] = part
     # LLMBar's `results` are a model's verdicts, which have no place beside the answer key.
     kept = [name for name in table.columns if name != "results" or "output_2" not in table.columns]
+    if checker and {"flagged", "serious"} <= set(kept):  # made from a copy of the gold set
+        kept.remove("serious")
+        names["flagged"] = "serious"
     table.columns = [names.get(name, name) for name in kept]
     blank = dict.fromkeys(COLUMNS)
     table.rows = [blank | dict(zip(table.columns, map(row.get, kept), strict=True)) for row in table.rows]
@@ -147,7 +159,7 @@ def _from_error_rows(table: Table) -> list[Row]:
     _each_row(table, read)
     rows = [
         {column: value for column, value in firsts[name].items() if column not in _PER_ERROR}
-        | item
+        | {column: item[column] for column in ("input", "output") if column in table.columns}
         | {"rater": rater, "errors": marks, "score": mqm.score_of(marks), "serious": mqm.is_serious(marks)}
         for name, item in items.items()
         for rater, marks in item["errors"].items()
@@ -159,13 +171,17 @@ def _from_error_rows(table: Table) -> list[Row]:
 def _from_judged_rows(table: Table) -> list[Row]:
     seen: set[tuple[str, str | None]] = set()
     outputs: dict[str, Any] = {}
+    has_texts = not table.typed and any(row["input"] and row["output"] for row in table.rows)
 
     def read(row: Row) -> None:
         if (row["id"], row["rater"]) in seen:
             raise InputError(f"the id {row['id']!r} is used twice; tell repeats apart with a 'rater' column")
         seen.add((row["id"], row["rater"]))
         for column in ("output", "other_output"):
-            row[column] = None if row[column] is None else as_text(row[column])
+            if row[column] is not None or (column in table.columns and not table.typed and row["input"]):
+                row[column] = "" if row[column] is None else as_text(row[column])
+        if has_texts and row["input"] is None and row["output"] is None:
+            raise InputError(f"{row['id']!r} has no input and no output; fill them in, or remove a row of totals")
         if outputs.setdefault(row["id"], row["output"]) != row["output"]:
             raise InputError(f"the id {row['id']!r} has another output in an earlier row; give each output its own")
         _read_judgement(row, table)
@@ -179,8 +195,8 @@ def _read_judgement(row: Row, table: Table) -> None:
     if row.get("status") in (*ERRORS, NOT_RUN):
         row.update(dict.fromkeys([*JUDGEMENTS, "passed"]))
     label = row["label"] if "label" in table.columns else row.get("passed")
-    row["label"] = None if is_blank(label) else as_text(label).strip().casefold()
-    serious = None if is_blank(row["serious"]) else as_text(row["serious"]).strip().casefold()
+    row["label"] = None if is_blank(label) else as_label(label)
+    serious = None if is_blank(row["serious"]) else as_label(row["serious"])
     if serious is not None and serious not in _YES_OR_NO:
         raise InputError(f"{brief(row['serious'])} does not say whether it is serious; write true or false")
     row["serious"] = _YES_OR_NO.get(serious or "")
