@@ -90,7 +90,7 @@ def error_among_ten(name, n, draws):
     """Independent challengers are the worst case: with a shared baseline their errors overlap."""
     truth, draw = DIFFERENCES[name]
     samples = draw(np.random.default_rng(2), (draws * 10, n))
-    hopeful = stats.ttest_1samp(samples, truth, axis=1).statistic > 2.5  # the gate is never looser than t
+    hopeful = samples.mean(axis=1) - truth > 2.5 * samples.std(axis=1) / n**0.5  # the gate is never looser than t
     passed = sum(promoted(gate(sample, 1), truth, TAIL / 10) for sample in samples[hopeful])
     return 1 - (1 - passed / len(samples)) ** 10
 
