@@ -2,10 +2,10 @@
 
 import sys
 from dataclasses import dataclass
-from html import escape
 from typing import Any
 
-from evalkit.views.display import dollars
+from evalkit.views.cells import dollars, short
+from evalkit.views.display import render
 
 
 @dataclass(frozen=True)
@@ -20,15 +20,17 @@ class Progress:
     seconds_left: float | None = None
     note: str = ""
 
-    def text(self) -> str:
+    def parts(self) -> list[str]:
         spend = dollars(self.spent) + (f" of {dollars(self.budget)}" if self.budget else "")
         left = "{}:{:02} left".format(*divmod(round(self.seconds_left), 60)) if self.seconds_left else ""
-        return ", ".join(
-            filter(None, [f"{self.done:,}/{self.total:,}", spend, f"{self.errors:,} errors", left, self.note])
-        )
+        errors = f"{self.errors:,} error{'s' * (self.errors != 1)}"
+        return list(filter(None, [f"{self.done:,}/{self.total:,}", spend, errors, left, short(self.note, 200)]))
 
-    def html(self) -> str:
-        return f'<progress value="{self.done}" max="{self.total or 1}"></progress> {escape(self.text())}'
+    def text(self) -> str:
+        return ", ".join(self.parts())
+
+    def html(self, heading: str = "") -> str:
+        return render("progress", self, heading)
 
 
 def in_notebook() -> bool:
@@ -49,7 +51,7 @@ class ProgressBar:
         else:
             from tqdm import tqdm
 
-            print(heading, file=sys.stderr)
+            print(short(heading, 400), file=sys.stderr)
             every = 0.1 if sys.stderr.isatty() else 5  # a log keeps every redraw
             layout = "{percentage:3.0f}%|{bar:24}| {desc}"
             self._bar = tqdm(
@@ -57,8 +59,7 @@ class ProgressBar:
             )
 
     def _bundle(self, progress: Progress) -> dict[str, str]:
-        html = f'<div class="mathjax_ignore tex2jax_ignore">{escape(self._heading)}<br>{progress.html()}</div>'
-        return {"text/html": html, "text/plain": f"{self._heading}\n{progress.text()}"}
+        return {"text/html": progress.html(self._heading), "text/plain": f"{self._heading}\n{progress.text()}"}
 
     def update(self, progress: Progress) -> None:
         if self._cell:
