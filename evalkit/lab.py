@@ -26,12 +26,13 @@ from evalkit.readers.cases import read_cases
 from evalkit.runs.arms import RulesRun, arms_of, warn_of_kinship
 from evalkit.runs.dataset import Dataset
 from evalkit.runs.estimate import Estimate, estimate
+from evalkit.runs.gold import GoldSet, add_gold
 from evalkit.runs.launch import Launch
 from evalkit.runs.lookup import find_candidate, functions_by_name, listed, open_run
 from evalkit.runs.plan import PLAIN, RACE, RULES, Plan, graders_for, load_cases, stored_plan
 from evalkit.runs.race import RaceRun, check_race
 from evalkit.runs.run import Run
-from evalkit.store import datasets, named, runs
+from evalkit.store import datasets, labels, named, runs
 from evalkit.store.database import Store
 from evalkit.views.display import Displayed, View, dollars
 
@@ -125,6 +126,13 @@ class Lab(Displayed):
         named.save(self._store, "candidates", name, candidate.form())
         return candidate
 
+    def add_gold(self, name: str, source: Any, *, draft: bool = False, sheet: str | int | None = None) -> GoldSet:
+        """Seals judged outputs from a file, table, labelled sample or gold set. A `draft` takes labels first."""
+        return add_gold(self._store, name, source, draft=draft, sheet=sheet)
+
+    def get_gold(self, gold: GoldSet | str | int, *, version: int | None = None) -> GoldSet:
+        return GoldSet(self._store, gold, version)
+
     def get_dataset(self, dataset: Dataset | str | int) -> Dataset:
         return Dataset(self._store, dataset)
 
@@ -179,6 +187,10 @@ class Lab(Displayed):
     @property
     def datasets(self) -> pd.DataFrame:
         return datasets.listing(self._store)
+
+    @property
+    def golds(self) -> pd.DataFrame:
+        return labels.listing(self._store)
 
     @property
     def candidates(self) -> pd.DataFrame:

@@ -8,6 +8,18 @@ from evalkit.core.errors import EvalkitError
 APPLICATION_ID = int.from_bytes(b"evkt")
 HEADER = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
 
+_SEALED = "SELECT 1 FROM golds WHERE hash IS NOT NULL AND "
+# REPLACE deletes the row that is in its way without firing a delete trigger, so new keys are guarded too.
+_TAKEN = "id = NEW.id OR (name, version) = (NEW.name, NEW.version)"
+_GOLD_GUARDS = (
+    ("INSERT", "golds", _TAKEN),
+    ("UPDATE", "golds", f"id = OLD.id OR {_TAKEN}"),
+    ("DELETE", "golds", "id = OLD.id"),
+    ("INSERT", "gold_items", "id = NEW.gold"),
+    ("UPDATE", "gold_items", "id IN (OLD.gold, NEW.gold)"),
+    ("DELETE", "gold_items", "id = OLD.gold"),
+)
+
 _FIRST = (
     # Endpoints, candidates and workflows: JSON forms saved under a name.
     *(
@@ -58,6 +70,22 @@ _FIRST = (
         id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL, version INTEGER NOT NULL, action TEXT NOT NULL,
         at TEXT NOT NULL, form TEXT NOT NULL, evidence TEXT NOT NULL
     )""",
+    # A gold set is sealed once it has a `hash`. `origin` identifies what it was made from.
+    """CREATE TABLE golds (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL, version INTEGER NOT NULL, hash TEXT,
+        origin TEXT NOT NULL, read_as TEXT NOT NULL, updated TEXT NOT NULL, UNIQUE (name, version)
+    )""",
+    """CREATE TABLE gold_items (
+        gold INTEGER NOT NULL, position INTEGER NOT NULL, item TEXT NOT NULL, judgement TEXT, columns TEXT NOT NULL,
+        PRIMARY KEY (gold, position)
+    ) WITHOUT ROWID""",
+    *(
+        f"""CREATE TRIGGER sealed_{table}_{change.lower()} BEFORE {change} ON {table} WHEN EXISTS ({_SEALED}({which}))
+            BEGIN SELECT RAISE(ABORT, 'a sealed gold set cannot be changed'); END"""
+        for change, table, which in _GOLD_GUARDS
+    ),
+    "CREATE TABLE labels (run INTEGER NOT NULL, item TEXT NOT NULL, judgement TEXT, PRIMARY KEY (run, item))",
+    "CREATE TRIGGER labels_go_with_their_run AFTER DELETE ON runs BEGIN DELETE FROM labels WHERE run = OLD.id; END",
 )
 
 MIGRATIONS: list[tuple[str, ...]] = [_FIRST]

@@ -1,0 +1,89 @@
+"""What people made of outputs: gold sets, and the labels of a run's samples."""
+
+import sqlite3
+from collections.abc import Mapping, Sequence
+
+import orjson
+import pandas as pd
+
+from evalkit.core.errors import InputError
+from evalkit.core.forms import Form, to_json
+from evalkit.store.database import Row, Store, now
+from evalkit.store.datasets import content_hash
+
+Item = tuple[Row, Form | None]
+"""An output with its texts, and its judgement once it has one."""
+
+
+def add_gold(store: Store, name: str, items: Sequence[Item], origin: str, read_as: str, *, draft: bool) -> int:
+    """The id of a new version, unless the same `origin` made the latest one or began an earlier draft."""
+    with store.writing() as connection:
+        versions = connection.execute("SELECT origin, id FROM golds WHERE name = ? ORDER BY id", (name,)).fetchall()
+        if known := dict(versions if draft else versions[-1:]).get(origin):
+            return int(known)
+        (gold,) = connection.execute(
+            "INSERT INTO golds (name, version, origin, read_as, updated) VALUES (?, ?, ?, ?, ?) RETURNING id",
+            (name, len(versions) + 1, origin, read_as, now()),
+        ).fetchone()
+        _fill(connection, gold, items, seal=not draft)
+        return int(gold)
+
+
+def seal(store: Store, gold: int, read: Sequence[Item], final: Sequence[Item]) -> None:
+    """Replaces a draft's items with their `final` form, provided that they are still as they were `read`."""
+    with store.writing() as connection:
+        if gold_items(store, gold) != read:
+            raise InputError("A label was saved while the gold set was being sealed. Seal it again.")
+        connection.execute("DELETE FROM gold_items WHERE gold = ?", (gold,))
+        _fill(connection, gold, final, seal=True)
+
+
+def _fill(connection: sqlite3.Connection, gold: int, items: Sequence[Item], *, seal: bool) -> None:
+    connection.executemany(
+        "INSERT INTO gold_items VALUES (?, ?, ?, ?, ?)",
+        ((gold, at, row["id"], judged and to_json(judged), to_json(row)) for at, (row, judged) in enumerate(items)),
+    )
+    if seal:
+        connection.execute("UPDATE golds SET hash = ? WHERE id = ?", (hash_of(items), gold))
+
+
+def hash_of(items: Sequence[Item]) -> str:
+    return content_hash([row | (judged or {}) for row, judged in items])
+
+
+def gold_items(store: Store, gold: int) -> list[Item]:
+    rows = store.tuples("SELECT columns, judgement FROM gold_items WHERE gold = ? ORDER BY position", gold)
+    return [(orjson.loads(row), judged and orjson.loads(judged)) for row, judged in rows]
+
+
+def label_gold(store: Store, gold: int, judgements: Mapping[int, Form | None]) -> None:
+    """Saves judgements by their items' positions."""
+    with store.writing() as connection:
+        connection.executemany(
+            "UPDATE gold_items SET judgement = ? WHERE gold = ? AND position = ?",
+            ((judged and to_json(judged), gold, position) for position, judged in judgements.items()),
+        )
+
+
+def listing(store: Store) -> pd.DataFrame:
+    """Every version."""
+    return store.frame(
+        """SELECT id, name, version, iif(hash IS NULL, 'draft', 'sealed') AS status, count(DISTINCT item) AS items,
+                  count(DISTINCT iif(judgement IS NULL, NULL, item)) AS labelled, updated, hash
+           FROM golds JOIN gold_items ON gold = id GROUP BY id ORDER BY id"""
+    )
+
+
+def of_run(store: Store, run: int) -> dict[str, Form]:
+    rows = store.tuples("SELECT item, judgement FROM labels WHERE run = ? AND judgement IS NOT NULL", run)
+    return {item: orjson.loads(judged) for item, judged in rows}
+
+
+def label_run(store: Store, run: int, judgements: Mapping[str, Form | None]) -> None:
+    with store.writing() as connection:
+        if not connection.execute("SELECT 1 FROM runs WHERE id = ?", (run,)).fetchone():
+            raise InputError(f"Run {run} has been deleted, so its outputs cannot be labelled.")
+        connection.executemany(
+            "INSERT OR REPLACE INTO labels VALUES (?, ?, ?)",
+            ((run, item, judged and to_json(judged)) for item, judged in judgements.items()),
+        )
