@@ -24,6 +24,17 @@ TYPES = {
     "json_schema": "schema.JsonSchema",
     "llm_judge": "judge.Judge",
     "rules": "rules.Rules",
+    "pairwise": "pairwise.Pairwise",
+    "chrf": "metrics.ChrF",
+    "bleu": "metrics.Bleu",
+    "ter": "metrics.Ter",
+    "placeholders": "checks.Placeholders",
+    "tags": "checks.Tags",
+    "numbers": "checks.Numbers",
+    "glossary": "checks.Glossary",
+    "length_ratio": "checks.LengthRatio",
+    "translated": "checks.Translated",
+    "mqm": "mqm.Mqm",
     "all": "forms.All",
 }
 

@@ -1,0 +1,67 @@
+"""The numbers in a text, whichever locale wrote them."""
+
+import unicodedata
+from decimal import Decimal
+
+import regex
+
+_NUMBER = regex.compile(
+    r"""(?P<minus>(?<=^|[\s(])[-−][$€£¥]?)?
+        (?: (?P<whole>[1-9]\d{0,2}(?P<group>[.,'’ ])(?:\d\d(?P=group)){0,3}\d{3}(?:(?P=group)\d{3})*+)(?!\d)
+            (?:(?!(?P=group))[.,](?P<fraction>\d++))?(?![.,]\d)
+          | (?P<whole>\d\d?)[:h](?P<fraction>[0-5]\d)(?![.,:]?\d)       # 19:30 is 19.30 elsewhere
+          | (?<!\d[.,])(?P<whole>\d++)[.,](?P<fraction>\d++)(?![.,]\d)    # not part of a date or a version
+          | (?<=^|\s)\.(?P<fraction>\d++)
+          | (?P<whole>\d++) )
+        (?:\s?(?P<unit>[ap]\.?m\b|mill?ia|mill?[ij]?[oó]|mio\b|mrd\b|billion|bn\b|[万萬만億亿억]))?""",
+    regex.VERBOSE,
+)
+_SCALES = {
+    4: ("万", "萬", "만"),
+    8: ("億", "亿", "억"),
+    9: ("milia", "millia", "mrd", "billion", "bn"),
+    6: ("mi",),
+}
+_DIGIT = regex.compile(r"[\d--[0-9]]", regex.V1)
+_SEPARATORS = str.maketrans("٫٬\u00a0\u202f\u2009", ".,   ")
+_WORD = regex.compile(r"\p{Han}|[\p{L}--\p{Han}]++", regex.V1)
+_SPELT = (
+    "zero null zéro cero nul 零",
+    "one first once january ein eine einen einem einer eins un une uno una um uma een 一",
+    "two second twice both february zwei beide beiden deux dos due dois duas twee 二 两 兩",
+    "three third march drei trois tres tre três drie 三",
+    "four fourth april vier quatre cuatro quattro quatro 四",
+    "five fifth may fünf cinq cinco cinque vijf 五",
+    "six sixth june sechs seis sei zes 六",
+    "seven seventh july sieben sept siete sette sete zeven 七",
+    "eight eighth august acht huit ocho otto oito 八",
+    "nine ninth september neun neuf nueve nove negen 九",
+    "ten tenth october zehn dix diez dieci dez tien 十",
+    "eleven november elf onze undici",
+    "twelve dozen december zwölf douze doce dodici doze twaalf",
+)
+_VALUES = {word: Decimal(value) for value, words in enumerate(_SPELT) for word in words.split()}
+
+
+def numbers(text: str) -> dict[str, set[Decimal]]:
+    """Each number in digits, with the values it may have elsewhere: 7 pm is 7 or 19, and 5 million 5 or 5000000."""
+    plain = _DIGIT.sub(lambda digit: str(unicodedata.decimal(digit[0], 0)), text).translate(_SEPARATORS).lower()
+    found: dict[str, set[Decimal]] = {}
+    for match in _NUMBER.finditer(plain):
+        whole = (match["whole"] or "0").replace(match["group"] or " ", "")
+        value, unit = Decimal(f"{'-' if match['minus'] else ''}{whole}.{match['fraction'] or 0}"), match["unit"] or ""
+        values = found.setdefault(match[0].removesuffix(unit).strip(), set())
+        values.add(value)
+        if unit.startswith(("a", "p")):
+            values.add(value % 12 + 12 * unit.startswith("p") if value < 13 else value)
+        elif unit:
+            values.add(value.scaleb(next(power for power, units in _SCALES.items() if unit.startswith(units))))
+    return found
+
+
+def unmatched(text: str, other: str) -> list[str]:
+    """The numbers of `text` that `other` has neither in digits nor, up to twelve, as a word."""
+    if not (ours := numbers(text)):
+        return []
+    theirs = {_VALUES.get(word) for word in _WORD.findall(other.lower())}.union(*numbers(other).values())
+    return [written for written, values in ours.items() if theirs.isdisjoint(values)]
