@@ -1,1 +1,54 @@
-"""The evalkit command."""
+"""The `evalkit` command. Its modules load nothing slow until a command runs, so that help comes at once."""
+
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import evalkit as ek
+from evalkit.cli import deciding, demo, measuring, notebooks, running, stored
+from evalkit.cli.commands import Access, Command, build_parser
+from evalkit.cli.terminal import Exit, Outcome, say, show
+from evalkit.core.errors import EvalkitError, PromotionRefused
+
+COMMANDS = [command for part in (demo, notebooks, stored, running, deciding, measuring) for command in part.commands]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command, and returns its exit code."""
+    options = vars(build_parser(COMMANDS).parse_args(argv))
+    command, as_json = options.pop("command"), options.pop("json", False)
+    try:
+        with redirect_stdout(sys.stderr), warnings.catch_warnings():  # stdout is for the result alone
+            warnings.showwarning = lambda message, *_: say(f"Warning: {message}")  # type: ignore[assignment]
+            result = _call(command, options)
+        outcome = result if isinstance(result, Outcome) else Outcome(result)
+        show(outcome, as_json=as_json)
+        return outcome.code
+    except KeyboardInterrupt:
+        say("Interrupted. If a run had begun, it is saved: see `evalkit run list` and `evalkit run resume`.")
+        return Exit.INTERRUPTED
+    except (EvalkitError, OSError) as error:
+        say(f"evalkit: {error}", *command.hints(str(error)))
+        return Exit.NOT_PROMOTABLE if isinstance(error, PromotionRefused) else Exit.BAD_INPUT
+    except Exception:  # Python's own exit code would be that of a failed gate
+        traceback.print_exc()
+        return Exit.CRASHED
+
+
+def _call(command: Command, options: dict[str, Any]) -> Any:
+    if command.access is Access.NONE:
+        return command.handler(**options)
+    from evalkit.store.database import FILE_NAME
+
+    folder = Path(options.pop("lab", None) or os.environ.get("EVALKIT_LAB") or "labs/default").expanduser()
+    if command.access is not Access.CREATE and not (folder / FILE_NAME).exists():
+        raise EvalkitError(
+            f"There is no lab in {folder.resolve()}. Point --lab or EVALKIT_LAB at one, "
+            "or begin one with `evalkit dataset create`."
+        )
+    return command.handler(ek.Lab(folder, read_only=command.access is Access.READ), **options)

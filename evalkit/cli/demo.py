@@ -1,29 +1,32 @@
-"""The whole loop on two small local models, with no key: `python -m evalkit.demo [FOLDER]`."""
-
-import sys
+"""The whole loop on two small local models, with no key."""
 
 import evalkit as ek
+from evalkit.cli.commands import Access, Commands
+from evalkit.cli.running import run_outcome
+from evalkit.cli.terminal import Outcome
+
+commands = Commands()
 
 
-def main(folder: str = "labs/demo") -> None:
-    lab = ek.Lab(folder)
-    quiz = lab.add_dataset("quiz", ek.bundled("quiz"))
+@commands.add(
+    "demo",
+    "Run, compare and promote two small local models, in the lab labs/demo. It needs the 'local' extra, and no key.",
+    Access.NONE,
+    ["", "--lab my-demo"],
+)
+def demo(lab: str = "labs/demo") -> Outcome:
+    opened = ek.Lab(lab)
+    quiz = opened.add_dataset("quiz", ek.bundled("quiz"))
     small, large = (
         ek.Candidate(f"HuggingFaceTB/{name}-Instruct@local", name=name, system="Answer briefly.", max_tokens=20)
         for name in ("SmolLM2-135M", "SmolLM2-360M")
     )
-    run = lab.run(quiz, [small, large], name="small or large")
-    print(run, end="\n\n")
-    if run.status != "completed":
-        sys.exit(1)
+    run = opened.run(quiz, [small, large], name="small or large")
+    if (outcome := run_outcome(run)).code:
+        return outcome
 
     comparison = run.compare(baseline=small)
-    print(comparison, end="\n\n")
-    if comparison[large.name].promotable:
-        print(lab.promote(comparison, large, to="quiz"))
-    else:
-        print(f"The evidence does not support promoting {large.name}.")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    promoted = comparison[large.name].promotable and opened.promote(comparison, large, to="quiz")
+    ending = promoted or f"The evidence does not support promoting {large.name}."
+    data = outcome.data | {"table": comparison.table, "promoted": bool(promoted)}
+    return Outcome(f"{run}\n\n{comparison}\n\n{ending}", data)

@@ -1,0 +1,103 @@
+"""A comparison as CI takes it: an exit code, a Markdown summary and JUnit XML."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, fields
+from math import isnan
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from xml.etree import ElementTree
+
+from evalkit.cli.terminal import Exit, Outcome, described, printable, say
+from evalkit.core.errors import InputError
+
+if TYPE_CHECKING:
+    from evalkit.analysis.comparison import Comparison
+
+# What CommonMark and GitHub read as markup, mathematics, emoji or a link within a line.
+_MARKUP = re.compile(r"[\\`*_\[\]<>|~&$#:@]|(?<=www)\.", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Gate:
+    gate: bool = False
+    markdown: str | None = None
+    junit: str | None = None
+    report: str | None = None
+
+    @classmethod
+    def taken_from(cls, options: dict[str, Any]) -> Gate:
+        """Leaves only the comparison's own options behind."""
+        if "gate" in options and "margin" not in options:
+            raise InputError("--gate needs --margin: -0.02 allows a loss of two points in 100, and 0 asks for a win.")
+        return cls(**{field.name: options.pop(field.name) for field in fields(cls) if field.name in options})
+
+    def apply(self, comparison: Comparison) -> Outcome:
+        if self.markdown:
+            _write(self.markdown, markdown(comparison))
+        if self.junit:
+            _write(self.junit, junit(comparison))
+        if self.report:
+            comparison.report(self.report)
+        refused = _refused(comparison)
+        if self.gate:
+            say(f"The gate failed. Not promotable: {', '.join(refused)}." if refused else "The gate passed.")
+        data = described(comparison, "baseline grader margin confidence table measures", promotable=not refused)
+        return Outcome(comparison, data, Exit.NOT_PROMOTABLE if self.gate and refused else Exit.DONE)
+
+
+def markdown(comparison: Comparison) -> str:
+    verdicts = [comparison[name] for name in comparison]
+    passed = len(verdicts) - len(_refused(comparison))
+    rows = [
+        f"| {_escaped(v.candidate)} | {v.verdict} | {'yes' if v.promotable else '**no**'} | {v.n:,} | "
+        f"{_signed(v.delta)} | {_signed(v.low)} to {_signed(v.high)} |"
+        for v in verdicts
+    ]
+    lines = [
+        f"### Against {_escaped(comparison.baseline)}: {passed} of {len(verdicts)} promotable",
+        f"\nGrader {_escaped(comparison.grader)}, margin {comparison.margin:g}.\n",
+        f"| Candidate | Verdict | Promotable | Cases | Difference | {100 * comparison.confidence:g}% interval |",
+        "|---|---|---|--:|--:|--:|",
+        *rows,
+        *(f"\nOn {_escaped(v.candidate)}: {_escaped(v.reason)}" for v in verdicts),
+    ]
+    return "\n".join(lines) + "\n\n"
+
+
+def junit(comparison: Comparison) -> str:
+    counts = {"tests": str(len(list(comparison))), "failures": str(len(_refused(comparison))), "errors": "0"}
+    title = printable(f"evalkit: against {comparison.baseline} at margin {comparison.margin:g}")
+    suites = ElementTree.Element("testsuites", counts)
+    suite = ElementTree.SubElement(suites, "testsuite", counts, name=title)
+    for name in comparison:
+        verdict = comparison[name]
+        test = ElementTree.SubElement(suite, "testcase", classname="evalkit.gate", name=printable(name))
+        reason = printable(f"{verdict.verdict}. {verdict.reason}")
+        if verdict.promotable:
+            ElementTree.SubElement(test, "system-out").text = reason
+        else:
+            ElementTree.SubElement(test, "failure", type=verdict.verdict, message=reason).text = reason
+    ElementTree.indent(suites)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(suites, encoding="unicode")}\n'
+
+
+def _refused(comparison: Comparison) -> list[str]:
+    return [name for name in comparison if not comparison[name].promotable]
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split()))
+
+
+def _signed(number: float) -> str:
+    return "unknown" if isnan(number) else f"{number:+.3g}"
+
+
+def _write(path: str, text: str) -> None:
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    shared = path == os.environ.get("GITHUB_STEP_SUMMARY")  # a step's other commands add to the same file
+    with Path(path).open("a" if shared else "w", encoding="utf-8") as file:
+        file.write(text)

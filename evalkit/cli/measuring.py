@@ -1,0 +1,5 @@
+"""Commands that measure checkers against people, and ask typed questions about evidence."""
+
+from evalkit.cli.commands import Commands
+
+commands = Commands()

@@ -1,0 +1,226 @@
+"""Commands that start, resume and look into runs."""
+
+from __future__ import annotations
+
+import pkgutil
+import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import evalkit as ek
+from evalkit.cli.commands import Access, Commands, Option, name_or_json
+from evalkit.cli.stored import KEY, YES, deleted, list_all
+from evalkit.cli.terminal import Exit, Outcome, confirm, described, flat
+from evalkit.core.errors import InputError
+from evalkit.core.status import FAILED, STOPPED
+
+if TYPE_CHECKING:
+    from evalkit.lab import Lab
+    from evalkit.runs.run import Run
+
+commands = Commands()
+
+TABLES = "results outputs scores regressions requests missions history summary rules by_rule by_tag".split()
+_TABLES_HELP = f"One of: {', '.join(TABLES)}."
+_GRADER_HELP = """A type, such as exact or chrf, or its JSON form, such as '{"type": "regex", "pattern": "^OK"}'."""
+
+DATASET = Option("--dataset", "NAME_OR_ID", "The cases.", required=True)
+FUNCTION = Option("--function", "MODULE:NAME", "A Python function of yours.", dest="functions", many=True)
+GRADER = Option("--grader", "GRADER", _GRADER_HELP, dest="graders", type=name_or_json, many=True)
+MARGIN = Option("--margin", "M", "In the score's units: 0.02 asks for a win, and -0.02 allows a loss.", type=float)
+CONFIDENCE = Option("--confidence", "LEVEL", "For all the candidates at once; 0.95 by default.", type=float)
+SPENDING = (
+    Option("--budget", "USD", "A hard cap on the run's total. Required if it could cost money.", type=float),
+    Option("--concurrency", "N", "The most requests in flight.", type=int),
+    Option("--no-progress", None, "Hide the progress bar.", dest="progress", action="store_false"),
+)
+RUN_NAME = Option("--name", "NAME", "With a name, the same command returns or resumes the run, and pays nothing twice.")
+PLANNING = (
+    RUN_NAME,
+    Option("--repeats", "N", "Ask for each output this many times.", type=int),
+    Option("--seed", "N", "Sets the order of the cases.", type=int),
+    Option("--reuse", "RUN", "Take an earlier run's matching replies.", many=True),
+    *SPENDING,
+)
+ENTRANTS = (
+    DATASET,
+    Option("--candidate", "CANDIDATE", "A saved name or id, or model@endpoint.", dest="candidates", many=True),
+    Option("--recorded", "SOURCE", "Outputs that exist: a column of the dataset, or a file.", many=True),
+    FUNCTION,
+    GRADER,
+)
+
+
+def imported(reference: str) -> Any:
+    if (here := str(Path.cwd())) not in sys.path:  # as `python -m` would have it
+        sys.path.insert(0, here)
+    try:
+        function = pkgutil.resolve_name(reference)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"{reference!r} cannot be imported ({error}). Write it like app.support:answer.") from None
+    if not callable(function):
+        raise InputError(f"{reference!r} is not a function. Write it like app.support:answer.")
+    return function
+
+
+def take_entrants(options: dict[str, Any]) -> list[Any]:
+    recorded, functions = map(ek.Recorded, options.pop("recorded", ())), map(imported, options.pop("functions", ()))
+    return [*options.pop("candidates", ()), *recorded, *functions]
+
+
+def confirm_estimate(lab: Lab, dataset: str, entrants: Sequence[Any], **options: Any) -> None:
+    estimate = lab.estimate(dataset, entrants, **options)
+    if estimate.worst_case == 0 or "budget" in options:  # otherwise the lab is about to refuse, with the estimate
+        confirm(estimate, question="Start the run?")
+
+
+def run_outcome(run: Run) -> Outcome:
+    fields = "id name kind status stop_reason cost budget started_at candidates scores"
+    extra = {field: getattr(run, field) for field in ("winner", "summary") if hasattr(type(run), field)}
+    data = described(run, fields, dataset=run.dataset.name, dataset_id=run.dataset.id, **extra)
+    return Outcome(run, data, {STOPPED: Exit.STOPPED, FAILED: Exit.FAILED}.get(data["status"], Exit.DONE))
+
+
+@commands.add(
+    "run start",
+    "Run each candidate on every case, and grade the outputs. The first grader is the primary.",
+    Access.WRITE,
+    [
+        "--dataset 3 --candidate 1 --candidate 2 --budget 2.50 --yes",
+        "--dataset faq --candidate big@gpu --function app:answer --grader exact --name nightly",
+    ],
+    *ENTRANTS,
+    *PLANNING,
+    YES,
+)
+def start(lab: Lab, dataset: str, yes: bool = False, **options: Any) -> Outcome:
+    entrants = take_entrants(options)
+    if not yes:
+        confirm_estimate(lab, dataset, entrants, **options)
+    return run_outcome(lab.run(dataset, entrants, **options))
+
+
+@commands.add(
+    "run estimate",
+    "Say what a run would cost, and what its cases could settle. Nothing is sent.",
+    Access.READ,
+    ["--dataset faq --candidate 1 --candidate 2 --grader exact --margin -0.02"],
+    *ENTRANTS,
+    MARGIN,
+    *PLANNING,
+)
+def estimate(lab: Lab, dataset: str, **options: Any) -> Outcome:
+    foreseen = lab.estimate(dataset, take_entrants(options), **options)
+    return Outcome(foreseen, described(foreseen, "cases expected worst_case smallest_margin cases_needed candidates"))
+
+
+@commands.add(
+    "run race",
+    "Like start, but drop candidates that cannot win, and end once the answer is known.",
+    Access.WRITE,
+    ["--dataset faq --baseline big@gpu --candidate small@gpu --grader exact --margin -0.02 --budget 2.50"],
+    *ENTRANTS,
+    Option("--baseline", "CANDIDATE", "The one to beat.", required=True),
+    MARGIN,
+    CONFIDENCE,
+    *PLANNING,
+    YES,
+)
+def race(lab: Lab, dataset: str, baseline: str, yes: bool = False, **options: Any) -> Outcome:
+    entrants = take_entrants(options)
+    if not yes:
+        field = {entrant.name: entrant for entrant in map(lab.get_candidate, [baseline, *entrants])}
+        planning = {name: value for name, value in options.items() if name != "confidence"}
+        confirm_estimate(lab, dataset, list(field.values()), **planning)
+    return run_outcome(lab.race(dataset, entrants, baseline=baseline, **options))
+
+
+@commands.add(
+    "run rules",
+    "Check a candidate against each case's rules, with the rules hidden from it and shown to it.",
+    Access.WRITE,
+    ["--dataset style --candidate small@gpu --judge big@gpu --budget 1"],
+    DATASET,
+    Option("--candidate", "CANDIDATE", "A saved name or id, or model@endpoint.", required=True),
+    Option("--judge", "MODEL", "The model that checks the rules.", required=True),
+    Option("--arm", "ARM", "hidden, shown or committee.", dest="arms", many=True),
+    Option("--committee", "NAME_OR_ID", "A committee, saved with `evalkit workflow create`."),
+    *PLANNING,
+    YES,
+)
+def rules(lab: Lab, dataset: str, candidate: str, judge: str, yes: bool = False, **options: Any) -> Outcome:
+    from evalkit.runs.arms import arms_of
+
+    arms = options.pop("arms", None)
+    committee: Any = lab.get_workflow(options.pop("committee")) if "committee" in options else None
+    if not yes:
+        entrants = arms_of(lab.get_candidate(candidate), arms, committee)
+        confirm_estimate(lab, dataset, entrants, graders=[ek.Rules(judge)], **options)
+    return run_outcome(lab.verify_rules(dataset, candidate, judge=judge, arms=arms, committee=committee, **options))
+
+
+@commands.add(
+    "run resume",
+    "Do what a run is missing, and what failed. Nothing is paid for twice.",
+    Access.WRITE,
+    ["7 --budget 5 --yes", "nightly --function app:answer"],
+    KEY,
+    FUNCTION,
+    *SPENDING,
+    YES,
+)
+def resume(lab: Lab, key: str, functions: Sequence[str] = (), yes: bool = False, **options: Any) -> Outcome:
+    run = lab.get_run(key)
+    if not yes:
+        confirm(run, f"The whole run was estimated as {run.estimate.summary()}.", question="Resume it?")
+    return run_outcome(lab.resume(run, functions=list(map(imported, functions)), **options))
+
+
+commands.add("run list", "List the runs.", Access.READ, [""])(partial(list_all, "runs"))
+
+
+@commands.add(
+    "run show",
+    "Show a run's scores, or one of its tables.",
+    Access.READ,
+    ["7", "7 --table results --json"],
+    KEY,
+    Option("--table", "TABLE", _TABLES_HELP, choices=TABLES),
+)
+def show_run(lab: Lab, key: str, table: str | None = None) -> Outcome:
+    run = lab.get_run(key)
+    if table is None:
+        return Outcome(run, run_outcome(run).data)
+    if not hasattr(type(run), table):
+        own = ", ".join(name for name in TABLES if hasattr(type(run), name))
+        raise InputError(f"Run {run.id} has no table {table!r}. Choose from: {own}.")
+    return Outcome(getattr(run, table))
+
+
+@commands.add(
+    "run export",
+    "Write one of a run's tables to a file.",
+    Access.READ,
+    ["7 --out results.xlsx", "7 --table requests --out spend.csv"],
+    KEY,
+    Option("--out", "FILE", "Its suffix chooses the format.", required=True),
+    Option("--table", "TABLE", f"{_TABLES_HELP} By default, results.", choices=TABLES),
+)
+def export(lab: Lab, key: str, out: str, table: str = "results") -> Outcome:
+    ek.export(flat(show_run(lab, key, table).shown), out)
+    return wrote(out)
+
+
+def wrote(path: str) -> Outcome:
+    return Outcome(f"Wrote {path}.", {"path": path})
+
+
+@commands.add("run delete", "Delete a run with its results. Its spend stays on record.", Access.WRITE, ["7"], KEY, YES)
+def delete_run(lab: Lab, key: str, yes: bool = False) -> Outcome:
+    run = lab.get_run(key)
+    if not yes:
+        confirm(question=f"Delete run {run.id}, with its results?")
+    lab.delete_run(run, confirm="delete")
+    return deleted("run", run.id)

@@ -1,0 +1,102 @@
+"""What the command prints, asks and exits with."""
+
+import os
+import re
+import sys
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+from evalkit.core.errors import RunRefused
+
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+class Exit(IntEnum):
+    DONE = 0
+    NOT_PROMOTABLE = 1
+    BAD_INPUT = 2
+    STOPPED = 3
+    FAILED = 4
+    CRASHED = 70
+    INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A command's result. `data` is its JSON form, where that is not `shown` itself."""
+
+    shown: Any
+    data: Any = None
+    code: Exit = Exit.DONE
+
+
+def described(thing: Any, fields: str, **more: Any) -> dict[str, Any]:
+    return {field: getattr(thing, field) for field in fields.split()} | more
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, which would steer a terminal and which XML cannot hold."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def say(*lines: object) -> None:
+    for line in lines:
+        print(printable(str(line)), file=sys.stderr)
+
+
+def confirm(*facts: object, question: str = "Go ahead?") -> None:
+    say(*facts)
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline() if sys.stdin else ""
+    if not answer:
+        say("")
+        raise RunRefused("There is no input to answer from, so nothing was done. Give --yes to go ahead unasked.")
+    if answer.strip().lower() not in ("y", "yes"):
+        raise RunRefused("The answer was not yes, so nothing was done.")
+
+
+def show(outcome: Outcome, *, as_json: bool) -> None:
+    if as_json:
+        content = _json(outcome.shown if outcome.data is None else outcome.data)
+    else:
+        content = printable(_text(outcome.shown)).encode(sys.stdout.encoding, "backslashreplace")
+    try:
+        sys.stdout.buffer.write(content + b"\n")
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:  # the reader has seen enough; the exit code still stands, and Python must not flush again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def flat(table: Any) -> Any:
+    """A DataFrame with its index as a column, if that has a name."""
+    return table.reset_index(drop=not any(table.index.names))
+
+
+def _text(shown: Any) -> str:
+    if isinstance(shown, dict):
+        return _json(shown).decode()
+    if not hasattr(shown, "to_string"):
+        return str(shown)
+    if shown.empty:
+        return "There are none."
+    table = flat(shown)
+    for column in table.select_dtypes("datetimetz"):
+        table[column] = table[column].dt.strftime("%Y-%m-%d %H:%M %Z")
+    for column in table.select_dtypes(["object", "string"]):
+        table[column] = table[column].fillna("")
+    return str(table.to_string(index=False, na_rep="", max_colwidth=60, float_format="{:.6g}".format))
+
+
+def _json(data: Any) -> bytes:
+    import orjson
+    import pandas as pd
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, pd.DataFrame):
+            return flat(value).to_dict("records")
+        if value is pd.NA or value is pd.NaT:
+            return None
+        return value.isoformat() if isinstance(value, pd.Timestamp) else os.fspath(value)
+
+    return orjson.dumps(data, plain, orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS)
