@@ -56,14 +56,14 @@ def error(status, message="no", headers=None, **fields):
 class Provider:
     """Set `models[name]` to a function of a `Seen`. It returns text, a reply's body, or an aiohttp response."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         self.models = {"echo": lambda seen: seen.prompt}
         self.seen = []
         self.input_tokens = self.output_tokens = self.in_flight = self.most_in_flight = 0
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self.url = asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
+        self.url = asyncio.run_coroutine_threadsafe(self._start(tls), self._loop).result()
 
     def asked(self, model):
         return [seen for seen in self.seen if seen.model == model]
@@ -71,13 +71,13 @@ class Provider:
     def billed(self, price):
         return (self.input_tokens * price.input + self.output_tokens * price.output) / 1e6
 
-    async def _start(self):
+    async def _start(self, tls):
         app = web.Application(client_max_size=2**28)
         app.router.add_post("/{path:.*}", self._answer)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.01)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
-        return f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048, ssl_context=tls).start()
+        return f"http{'s' if tls else ''}://127.0.0.1:{self._runner.addresses[0][1]}/v1"
 
     async def _answer(self, request):
         self.seen.append(

@@ -13,7 +13,6 @@ from evalkit.stats.difference import Codes, Floats
 
 Mask = NDArray[np.bool_]
 
-FEWEST_DOCUMENTS = 10
 _KEY = ("candidate", "case_id", "repeat", "grader")
 
 
@@ -71,10 +70,8 @@ def place(frame: pd.DataFrame, row: Any) -> str:
     return ", ".join(f"{key} {as_text(frame[key].iloc[row])!r}" for key in _KEY if key in frame)
 
 
-def clusters_of(documents: "pd.Series[Any]", *, fewest: int = FEWEST_DOCUMENTS) -> Codes | None:
-    """Each case's cluster, or None with too few of them. A case with no document is a cluster of its own."""
-    codes, names = pd.factorize(documents.map(as_text, na_action="ignore"))
-    return np.where(codes < 0, len(names) + np.arange(len(codes)), codes) if len(names) >= fewest else None
+def names_in(column: "pd.Series[Any]") -> list[str | None]:
+    return [None if missing else as_text(value) for value, missing in zip(column, column.isna(), strict=True)]
 
 
 class Rows:

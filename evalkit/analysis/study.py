@@ -8,10 +8,11 @@ import pandas as pd
 
 from evalkit.analysis.options import Context, Options, check_margin
 from evalkit.analysis.pairing import Pairing, expense_measure, read_expense
-from evalkit.analysis.rows import Rows, as_text, clusters_of
+from evalkit.analysis.rows import Rows, as_text, names_in
 from evalkit.analysis.sheets import Sheet, read_sheet
 from evalkit.analysis.verdicts import Finding
 from evalkit.core.errors import InputError, not_found
+from evalkit.stats.clusters import clusters_of
 from evalkit.stats.difference import Codes, tail_of
 
 
@@ -86,10 +87,10 @@ class Study:
             values = rows.column(column)
             if values.nunique() < 2:
                 raise InputError(f"cluster={column!r} needs two values or more. Use cluster=None for a single one.")
-            return clusters_of(values, fewest=0), 0
+            return clusters_of(names_in(values), fewest=0), 0
         # A race may have seen few of the documents, and its comparison must cluster as it did.
         documents = rows.column("document")
         whole = rows.dataset["document"] if rows.dataset is not None and "document" in rows.dataset else documents
-        if clusters_of(whole) is None:
+        if clusters_of(names_in(whole)) is None:
             return None, documents.nunique()
-        return clusters_of(documents, fewest=0), 0
+        return clusters_of(names_in(documents), fewest=0), 0

@@ -95,7 +95,7 @@ async def graded(grader: Grader, case: Case, output: str, session: Session) -> G
         return Grade(reason=grade.reason, detail=grade.detail, status=grade.status)
     score = grade.passed if grade.score is None else grade.score
     if type(score) is not float:
-        if not isinstance(score, Real | np.bool_) or abs(score) > 1e300:
+        if not isinstance(score, Real | np.bool_) or (isinstance(score, int) and abs(score) > 1e300):
             return Grade.error(f"the score {score!r:.80} is not a number")
         grade.score = score = float(score)
     if not math.isfinite(score):

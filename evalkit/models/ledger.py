@@ -28,7 +28,7 @@ class Entry(NamedTuple):
 class Ledger:
     def __init__(self, store: Store, journal: Journal, run: int, reuse: Sequence[int] = ()) -> None:
         self.journal, self._run = journal, run
-        last, self.spent = journal.read("SELECT max(number), total(cost) FROM requests WHERE run = ?", run)
+        [(last, self.spent)] = journal.read("SELECT max(number), total(cost) FROM requests WHERE run = ?", run)
         self._numbers = itertools.count((last or 0) + 1)
         # Twins in one run are asked separately, so only an earlier run's replies are open to any candidate.
         self._recorded: dict[tuple[bytes, str | None], tuple[int, int]] = {}
@@ -46,13 +46,14 @@ class Ledger:
     def recall(self, entry: Entry) -> Reply | None:
         """The recorded reply to this very request, at its original cost."""
         key = self._recorded.get((entry.fingerprint, entry.candidate)) or self._recorded.get((entry.fingerprint, None))
-        row = key and self.journal.read(
+        rows = key and self.journal.read(
             """SELECT reply, finish_reason, reasoning, list_cost, answered_by, latency_s, input_tokens, output_tokens
                FROM requests WHERE run = ? AND number = ? AND reply IS NOT NULL""",
             *key,
         )
-        if not (key and row):
+        if not (key and rows):
             return None
+        [row] = rows
         reply = Reply(row[0], row[1], row[2], None if row[6] is None else Usage(*row[6:]), *row[3:6])
         if key[0] != self._run:
             self.answered(self.open(entry, 0.0), reply, 0.0, status=REUSED)

@@ -29,7 +29,7 @@ class Session:
         self._asked: dict[bytes, int] = {}
 
     def entry(self, model: str, place: str | None, asked: object, step: str | None = None, prompt: Any = None) -> Entry:
-        fingerprint = digest([self.case_id, self.repeat, model, place, asked])
+        fingerprint = digest([self.case_id, self.repeat, self.role, model, place, asked])
         times = self._asked[fingerprint] = self._asked.get(fingerprint, 0) + 1
         if times > 1:  # the same question put twice wants two answers
             fingerprint = digest([fingerprint.hex(), times])

@@ -14,7 +14,7 @@ from evalkit.candidates.base import Output
 from evalkit.candidates.recorded import Recorded
 from evalkit.core.case import Case
 from evalkit.core.forms import Form, storable, to_json
-from evalkit.core.status import REQUEST_ERROR, SCORED, UNGRADABLE, UNREADABLE
+from evalkit.core.status import REQUEST_ERROR, SCORED, UNREADABLE
 from evalkit.graders.base import describe, graded
 from evalkit.models.exchange import Fault, Halt, RequestFailed, Uncertain
 from evalkit.models.gateway import Gateway
@@ -60,9 +60,6 @@ class Engine:
         self.interrupted = False
 
         shape = len(plan.candidates), len(plan.cases), plan.repeats
-        self.primary = np.full(shape, np.nan)
-        """The primary grader's scores by job, for schedules that look at them."""
-        self.ungradable = np.zeros(len(plan.cases), dtype=bool)
         self._answered = np.zeros(shape, dtype=bool)
         self._settled = np.zeros((*shape, len(plan.graders)), dtype=bool)
         self._load(store)
@@ -76,11 +73,8 @@ class Engine:
         outputs = "SELECT candidate, turn, repeat FROM outputs WHERE run = ? AND "
         self._answered[_indexes(store.tuples(outputs + "status IS NOT ?", self._run, REQUEST_ERROR), 3)] = True
         self._settled[_indexes(store.tuples(outputs + "status != ?", self._run, REQUEST_ERROR), 3)] = True
-        grades = "SELECT candidate, turn, repeat, grader, score FROM grades WHERE run = ? AND status IN (?, ?)"
-        rows = np.array(store.tuples(grades, self._run, SCORED, UNREADABLE), dtype=float).reshape(-1, 5)
-        self._settled[_indexes(rows[:, :4], 4)] = True
-        rows = rows[rows[:, 3] == 0]
-        self.primary[_indexes(rows[:, :3], 3)] = rows[:, 4]
+        grades = "SELECT candidate, turn, repeat, grader FROM grades WHERE run = ? AND status IN (?, ?)"
+        self._settled[_indexes(store.tuples(grades, self._run, SCORED, UNREADABLE), 4)] = True
 
     async def work(self, candidates: list[int], turns: range) -> None:
         """Does these candidates' unfinished jobs on these turns, case by case."""
@@ -90,6 +84,13 @@ class Engine:
         async with asyncio.TaskGroup() as group:
             for _ in range(slots):
                 group.create_task(self._work_through(jobs))
+
+    def primary_grades(self, candidate: int, turns: range) -> list[Any]:
+        """For schedules that look at scores: `turn, repeat, score, reason, detail`."""
+        self.journal.commit()
+        grades = """SELECT turn, repeat, score, reason, detail FROM grades
+                    WHERE run = ? AND candidate = ? AND turn BETWEEN ? AND ? AND grader = 0"""
+        return self.journal.read(grades, self._run, candidate, turns[0], turns[-1])
 
     def record_outcome(self, outcome: Form) -> None:
         self.journal.write(SET_OUTCOME, (to_json(outcome), self._run))
@@ -144,10 +145,6 @@ class Engine:
                 found = (grade.status, grade.score, grade.passed, storable(grade.reason), detail)
                 self.journal.write(INSERT_GRADE, (self._run, *job, position, *found))
                 failed |= grade.status != SCORED
-                if not position and grade.status == SCORED:
-                    self.primary[job] = grade.score
-                elif not position and grade.reason.startswith(UNGRADABLE):
-                    self.ungradable[turn] = True
         self.done += 1
         self.errors += failed
 
@@ -170,8 +167,8 @@ class Engine:
     def _output_of(self, turn: int, repeat: int, candidate: str) -> str | None:
         self.journal.commit()
         stored = "SELECT output FROM outputs WHERE (run, candidate, turn, repeat) = (?, ?, ?, ?) AND status IS NULL"
-        row = self.journal.read(stored, self._run, self.plan.names.index(candidate), turn, repeat)
-        return row[0] if row else None
+        rows = self.journal.read(stored, self._run, self.plan.names.index(candidate), turn, repeat)
+        return rows[0][0] if rows else None
 
     async def close(self) -> None:
         await self.gateway.close()

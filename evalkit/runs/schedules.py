@@ -1,10 +1,15 @@
 """The orders in which a run's jobs are done."""
 
-import numpy as np
-import pandas as pd
+from typing import Any
 
+import numpy as np
+import orjson
+
+from evalkit.core.status import UNGRADABLE
 from evalkit.runs.engine import Engine
 from evalkit.runs.plan import RACE
+from evalkit.stats.clusters import clusters_of
+from evalkit.stats.difference import Floats
 from evalkit.stats.race import Race
 
 
@@ -22,8 +27,6 @@ async def _one_at_a_time(engine: Engine) -> None:
 
 async def _race(engine: Engine) -> None:
     """Nothing is in flight at a look, so no request goes to a candidate that is about to be dropped."""
-    from evalkit.analysis.rows import clusters_of
-
     plan, primary = engine.plan, engine.plan.graders[0]
     baseline = plan.names.index(plan.options["baseline"])
     rows = [baseline, *(index for index in range(len(plan.candidates)) if index != baseline)]
@@ -35,10 +38,11 @@ async def _race(engine: Engine) -> None:
         confidence=plan.options["confidence"],
         score_range=primary.range,
         lower_is_better=primary.lower_is_better,
+        corpus=primary.corpus,
     )
     cases = [plan.cases[position] for position in plan.order]
-    weights = np.array([case.weight for case in cases])
-    clusters = clusters_of(pd.Series([case.get("document") for case in cases]))
+    seen = _Seen(len(rows), [case.weight for case in cases], plan.repeats)
+    clusters = clusters_of(None if (document := case.get("document")) is None else str(document) for case in cases)
     planned = [0] * len(rows)
 
     def record() -> None:
@@ -60,5 +64,33 @@ async def _race(engine: Engine) -> None:
         await engine.work(running, turns)
         if engine.gateway.stop_reason or baseline in engine.ended or engine.ended.keys() >= set(running[1:]):
             return
-        race.look(engine.primary[rows, : turns.stop], weights * ~engine.ungradable, clusters)
+        for row in (0, *race.alive):
+            seen.add(row, engine.primary_grades(rows[row], turns), has_counts=primary.corpus is not None)
+        race.look(seen.scores, seen.weights, clusters, seen.mean_counts())
     record()
+
+
+class _Seen:
+    """A race's primary grades so far, by candidate, turn and repeat."""
+
+    def __init__(self, candidates: int, weights: list[float], repeats: int) -> None:
+        self.weights = np.array(weights)
+        self.scores = np.full((candidates, len(weights), repeats), np.nan)
+        self._counts: Floats | None = None
+
+    def add(self, row: int, grades: list[Any], *, has_counts: bool) -> None:
+        for turn, repeat, score, reason, detail in grades:
+            if score is not None:
+                self.scores[row, turn, repeat] = score
+                if has_counts:
+                    counts = orjson.loads(detail)
+                    if self._counts is None:
+                        self._counts = np.zeros((*self.scores.shape[:2], len(counts)))
+                    self._counts[row, turn] += counts
+            elif reason.startswith(UNGRADABLE):
+                self.weights[turn] = 0
+
+    def mean_counts(self) -> Floats | None:
+        if self._counts is None:
+            return None
+        return np.asarray(self._counts / np.maximum(1, (~np.isnan(self.scores)).sum(axis=2, keepdims=True)))

@@ -43,7 +43,7 @@ def mean_interval(
         start, end = _wilson(int((values == high).sum()), len(values), tail_of(confidence))
         return float(values.mean()), low + (high - low) * start, low + (high - low) * end
     mean = bounded_mean(values, (low, high), sizes)
-    return mean.delta, *mean.interval(tail_of(confidence))
+    return float(np.average(values, weights=sizes)), *mean.interval(tail_of(confidence))
 
 
 def _wilson(passed: int, n: int, tail: float) -> tuple[float, float]:

@@ -48,8 +48,8 @@ class Journal:
         self._waiting.append(waiter := self._loop.create_future())
         return waiter
 
-    def read(self, sql: str, *parameters: Any) -> Any:
-        return self._connection.execute(sql, parameters).fetchone()
+    def read(self, sql: str, *parameters: Any) -> list[Any]:
+        return self._connection.execute(sql, parameters).fetchall()
 
     def commit(self) -> None:
         self._scheduled = False

@@ -1,0 +1,125 @@
+import json
+
+import pytest
+from provider import error
+
+import evalkit as ek
+
+
+@pytest.fixture
+def models(served, provider, numbers):
+    """Models named for the percentage of 100 cases that they get right."""
+    for share in (40, 70, 71, 100):
+        provider.models[f"p{share}"] = lambda seen, share=share: seen.prompt if int(seen.prompt) < share else "no"
+    numbers(100)
+    return lambda *candidates, **options: served.run("numbers", list(candidates), **{"graders": ek.Exact()} | options)
+
+
+def test_promote_call_export_compare_again_and_roll_back(served, provider, models, tmp_path):
+    first = models("p40@free", ek.Candidate("p70@free", name="better", system="Be right.")).compare("p40@free")
+    production = served.promote(first, "better", to="support")
+    assert (production.version, production.evidence["delta"], production("12")) == (1, pytest.approx(0.3), "12")
+    assert provider.seen[-1].body["messages"][0] == {"role": "system", "content": "Be right."}
+    assert (len(served.runs), len(served.requests)) == (1, 201)
+    assert served.promote(first, "better", to="support").version == 1 and len(served.promotions) == 1
+
+    production.to_json(tmp_path / "support.json")
+    assert json.loads((tmp_path / "support.json").read_text())["evidence"]["baseline"] == "p40@free"
+    assert served.add_workflow("copy", tmp_path / "support.json").steps[0].system == "Be right."
+
+    run = models("p40@free", production, "p100@free")
+    with pytest.raises(ek.PromotionRefused, match="not version 1"):
+        served.promote(run.compare("p40@free"), "p100@free", to="support")
+    assert served.promote(run.compare(production), "p100@free", to="support")("99") == "99"
+    assert ek.Lab(served.path).roll_back("support")("99") == "no"
+    assert served.promote(run.compare("support"), "p100@free", to="support").version == 3
+    assert served.roll_back("support").version == 1
+    assert served.promotions["version"].tolist() == [1, 2, 1, 3, 1]
+    with pytest.raises(ek.EvalkitError, match="nothing to go back to"):
+        served.roll_back("support")
+
+
+def test_promote_cannot_be_talked_round(served, provider, models, numbers, tmp_path):
+    run = models("p70@free", "p71@free", "p100@free", "p40@free", ek.Recorded("expected"))
+    tampered = run.compare("p70@free")
+    tampered.margin, tampered._verdicts["p71@free"] = -0.5, tampered["p100@free"]
+    few = served.run(numbers(20, "few"), [lambda case: "no", "echo@free"], graders=ek.Exact())
+    for comparison, candidate in [
+        (run.compare("p70@free"), "p71@free"),
+        (tampered, "p71@free"),
+        (run.compare("p70@free"), "p70@free"),
+        (run.compare("p70@free"), "expected"),
+        (run.compare("p70@free", confidence=0.6), "p100@free"),
+        (run.compare("p70@free", lower_is_better=True), "p40@free"),
+        (few.compare("<lambda>", min_cases=5), "echo@free"),
+        (ek.compare(run.results, baseline="p70@free"), "p100@free"),
+    ]:
+        with pytest.raises(ek.PromotionRefused):
+            served.promote(comparison, candidate, to="support")
+    with pytest.raises(ek.PromotionRefused, match="this lab"):
+        ek.Lab(tmp_path / "other").promote(run.compare("p70@free"), "p100@free", to="support")
+    assert served.promotions.empty
+
+
+def test_errors_that_could_hide_a_loss_block_promotion(served, provider, models):
+    provider.models["picky"] = lambda seen: error(400) if int(seen.prompt) % 5 < 2 else seen.prompt
+    comparison = models("p70@free", "picky@free").compare("p70@free")
+    assert comparison["picky@free"].low > 0
+    with pytest.raises(ek.PromotionRefused, match="missing"):
+        served.promote(comparison, "picky@free", to="support")
+
+
+def test_a_cheaper_equal_is_promoted_at_a_negative_margin_and_keeps_its_endpoint(served, provider, models):
+    provider.models["small"] = provider.models["p70"]
+    served.add_endpoint("cheap", provider.url, price=ek.Price(0.1, 0.2), models=["small"])
+    comparison = models("p70@paid", "small", budget=1).compare("p70@paid", margin=-0.05)
+    assert comparison["small"].verdict == "improvement"
+    production = served.promote(comparison, "small", to="support")
+    assert production.workflow["steps"][0]["model"] == "small@cheap" and production("5") == "5"
+    assert served.requests["cost"].iloc[-1] == pytest.approx(2e-6)
+
+
+def test_a_function_is_promoted_by_name_and_must_stay_as_it_was(lab, numbers):
+    def graded(case, output):
+        return float(output)
+
+    def steady(level):
+        return lambda case: str(level)
+
+    candidates = [ek.Candidate(steady(level), name=name) for name, level in [("low", 0.2), ("mid", 0.5), ("top", 0.9)]]
+    run = lab.run(numbers(60), candidates, graders=graded)
+    assert lab.promote(run.compare("low"), "mid", to="f")("x") == "0.5"
+    assert lab.promote(run.compare("mid"), "top", to="f")("x") == "0.9"
+    with pytest.raises(ek.InputError, match="stores no code"):
+        ek.Lab(lab.path).get_production("f")("x")
+    assert ek.Lab(lab.path).get_production("f", functions=candidates)("x") == "0.9"
+    with pytest.raises(ek.InputError, match="changed"):
+        ek.Lab(lab.path).get_production("f", functions={"top": lambda case: "other"})("x")
+
+
+def test_comparing_across_runs(served, models, numbers):
+    earlier, later = models("p40@free", "p70@free"), models("p100@free", "p40@free")
+    comparison = served.compare([earlier, later.id], baseline="p40@free")
+    assert comparison.table["delta"].to_dict() == pytest.approx(
+        {"p70@free": 0.3, "p100@free": 0.6, "p40@free (run 2)": 0}
+    )
+    served.promote(comparison, "p70@free", to="support")
+    against_production = served.compare(later, baseline="support", candidates=["p100@free"])
+    assert against_production["p100@free"].delta == pytest.approx(0.3)
+    assert served.promote(against_production, "p100@free", to="support").version == 2
+
+    with pytest.raises(ek.InputError, match="different graders"):
+        served.compare([earlier, models("p100@free", graders=ek.Exact(case_sensitive=False))], baseline="p40@free")
+    numbers(99)
+    with pytest.raises(ek.InputError, match="different cases"):
+        served.compare([earlier, models("p100@free")], baseline="p40@free")
+
+
+def test_a_reason_says_when_the_dataset_has_served_many_comparisons(lab, numbers):
+    def tries(*names):
+        return lab.run("numbers", [ek.Recorded([name] * 40, name=name) for name in names], graders=ek.Exact())
+
+    numbers(40)
+    fresh = tries("a", "b").compare("a")["b"].reason
+    tries(*"cdefghijklmnopqrstuvwxyz")
+    assert "comparisons" not in fresh and "25" in tries("a", "b").compare("a")["b"].reason
