@@ -1,12 +1,14 @@
 """Compare candidates with a baseline, and say which of them may replace it."""
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from evalkit.analysis import breakdowns
+from evalkit.analysis import breakdowns, memos
 from evalkit.analysis.options import Context, Options
 from evalkit.analysis.reasons import explain
 from evalkit.analysis.rows import as_text
@@ -16,6 +18,10 @@ from evalkit.core.errors import EvalkitError, not_found
 from evalkit.stats.means import Range
 from evalkit.stats.power import Pilot
 from evalkit.views.display import Displayed, View
+from evalkit.views.plots import draw
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 __all__ = ["Comparison", "Context", "NotPromotable", "compare"]
 
@@ -129,6 +135,14 @@ class Comparison(Displayed):
         if not verdict.promotable:
             raise NotPromotable(f"{candidate!r} may not replace {self.baseline!r}: {verdict.verdict}. {verdict.reason}")
         return verdict
+
+    def plot(self, kind: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+        """`"differences"` against the margin, `"scores"` with intervals, or `"cost"` against quality."""
+        return draw(memos.comparison_plots(self), kind, ax)
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Writes one self-contained HTML file: the findings, then every case."""
+        return memos.comparison_memo(self).write(path)
 
     def _finding(self, candidate: str) -> Finding:
         if as_text(candidate) not in self._findings:

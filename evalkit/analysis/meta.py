@@ -1,18 +1,25 @@
 """Meta-evaluation: a checker measured against the people who judged the same outputs."""
 
+import os
 from collections.abc import Mapping
 from copy import copy
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from evalkit.analysis import memos
 from evalkit.analysis.agreement import Estimates, differences, estimate_all, labels_of, positive_label
 from evalkit.core.errors import InputError, not_found
 from evalkit.readers.gold import JUDGEMENTS, PASS_OR_FAIL, as_label, by_item, read_gold
 from evalkit.readers.values import brief
 from evalkit.stats.difference import tail_of
 from evalkit.views.display import Displayed, View
+from evalkit.views.plots import draw
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 MOST_PARTNERS = 10
 """The ceiling pairs a rating with at most this many others of its item, so that a crowd's pairs stay few."""
@@ -156,6 +163,14 @@ class MetaEvaluation(Displayed):
         both = first["scored"] & second["scored"]
         rows = differences(first[both], second[both], self._positive[checker], tail_of(self.confidence))
         return _by_measure(rows, ["delta", "low", "high", "p_value"]).assign(n=int(both.sum()))
+
+    def plot(self, kind: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+        """`"human"`, one checker against people, or `"agreement"`, every measure with its interval."""
+        return draw(memos.meta_plots(self), kind, ax)
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Writes one self-contained HTML file: the findings, then every case."""
+        return memos.meta_memo(self).write(path)
 
     def _items_of(self, name: str) -> pd.DataFrame:
         if name not in self._items:

@@ -20,11 +20,14 @@ from evalkit.runs.plan import load_cases
 from evalkit.runs.run import Run
 from evalkit.stats.means import mean_interval
 from evalkit.views.display import View
+from evalkit.views.plots import Plots, intervals
+from evalkit.views.report import Memo
 
 if TYPE_CHECKING:
     from evalkit.analysis.evidence import Effect
 
 ARMS = ("hidden", "shown", "committee")
+_MOST_TAGS = 5
 _RULE_COLUMNS = "arm case_id rule verdict reason repeat text tags judged".split()
 _KIN = {
     "o": "gpt",
@@ -136,12 +139,43 @@ class RulesRun(Run):
                 rows.append((example["candidate"], case.case_id, rule["id"], *verdict))
         return pd.DataFrame(rows, columns=_RULE_COLUMNS)
 
+    def _plots(self, table: pd.DataFrame, grader: str | None) -> Plots:
+        title = "Rules shown against rules hidden"
+        arms: Plots = {"arms": lambda ax: intervals(ax, self._pass_rates(), title, "share that pass")}
+        return {**arms, **super()._plots(table, grader)}
+
+    def _pass_rates(self) -> pd.DataFrame:
+        """Each arm's examples, its rules, and its rules under the commonest tags."""
+        summary, tags = self.summary.reset_index(), self.by_tag
+        common = tags.groupby("tag")[["passed", "failed"]].sum().sum(axis=1).nlargest(_MOST_TAGS).index
+        rates = [
+            summary.assign(row="examples", value=summary["example_pass_rate"]),
+            summary[["arm"]].assign(row="all rules", value=summary["rule_pass_rate"]),
+            tags[tags["tag"].isin(common)].rename(columns={"tag": "row", "pass_rate": "value"}),
+        ]
+        return pd.concat(rates).rename(columns={"arm": "series"}).astype({"value": float})
+
+    def _memo(self) -> Memo:
+        from evalkit.analysis.memos import headed
+
+        memo, arms = super()._memo(), self.candidates
+        tables = {"By tag": self.by_tag, "Most failed": self.by_rule.query("failed > 0").nlargest(10, "failed")}
+        rules = View("Rules", tables={caption: table for caption, table in tables.items() if len(table)})
+        memo = dataclasses.replace(memo, sections=[memo.sections[0], *[rules] * bool(rules.tables), *memo.sections[1:]])
+        if "hidden" not in arms or len(arms) == 1:
+            return memo
+        rates = self.summary["example_pass_rate"].dropna()
+        headline = "Examples that pass: " + ", ".join(f"{arm} {rate:.0%}" for arm, rate in rates.items())
+        return dataclasses.replace(
+            headed(memo, self.effect, "arms"), headline=headline if len(rates) else memo.headline
+        )
+
     def _view(self) -> View:
         view = super()._view()
         shown = (
             "example_pass_rate low high rule_pass_rate unreadable_rate empty_candidate_rate cost_per_example".split()
         )
-        tables = {"Arms": self.summary[shown].reset_index()}
+        tables = {"Arms": self.summary[shown]}
         return dataclasses.replace(view, title=view.title.replace("Run", "Rules run", 1), tables=tables)
 
 

@@ -10,6 +10,7 @@ import evalkit
 from evalkit.core.errors import not_found
 from evalkit.store import datasets, named
 from evalkit.store.database import Store
+from evalkit.views.cells import text_of
 from evalkit.views.display import Displayed, View
 
 
@@ -52,7 +53,8 @@ class Dataset(Displayed):
     def _view(self) -> View:
         kind = "Rules gold set" if "rules" in self.columns else "Suite" if "grader" in self.columns else "Dataset"
         facts = {"id": str(self.id), "version": str(self.version), "cases": f"{len(self):,}", "hash": self.hash[:12]}
-        return View(f"{kind} {self.name}", "", facts, {"First cases": self.head()}, [f"Read as {self.read_as}."])
+        first = pd.DataFrame(datasets.cases(self._store, self.id, 5), columns=self.columns, dtype=object).map(text_of)
+        return View(f"{kind} {self.name}", "", facts, {"First cases": first}, [f"Read as {self.read_as}."])
 
 
 def bundled_folder(name: str) -> Path:

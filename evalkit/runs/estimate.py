@@ -104,7 +104,8 @@ class Estimate(Displayed):
             notes.append(f"A margin of {self.margin:g}{gain} takes about {needed:,.0f} cases{cost}.")
             notes.append("However alike the scores are, few cases cannot rule out a rare total failure.")
         facts = {"cases": f"{self.cases:,}", "expected": dollars(self.expected), "worst case": dollars(self.worst_case)}
-        return View("Estimate", "", facts, {"By candidate": self.table}, notes)
+        table = self.table.assign(**{cost: self.table[cost].map(dollars) for cost in ("expected", "worst_case")})
+        return View("Estimate", "", facts, {"By candidate": table}, notes)
 
 
 def estimate(store: Store, plan: Plan, budget: float | None) -> Estimate:

@@ -14,6 +14,8 @@ from evalkit.runs.run import Run
 from evalkit.runs.scores import weighted_mean
 from evalkit.stats.race import look_sizes
 from evalkit.views.display import View
+from evalkit.views.plots import Plots, lines
+from evalkit.views.report import Memo
 
 if TYPE_CHECKING:
     from evalkit.analysis.comparison import Comparison
@@ -64,6 +66,16 @@ class RaceRun(Run):
         defaults = {"margin": asked["margin"], "confidence": asked["confidence"]}
         return super().compare(asked["baseline"] if baseline is None else baseline, **defaults | options)
 
+    def _plots(self, table: pd.DataFrame, grader: str | None) -> Plots:
+        primary = table["grader"].iloc[0]
+        progress: Plots = {"race": lambda ax: lines(ax, self.history, "cases", "The race, look by look", primary)}
+        return {**progress, **super()._plots(table, grader)}
+
+    def _memo(self) -> Memo:
+        from evalkit.analysis.memos import headed
+
+        return headed(super()._memo(), self.compare(), "race")
+
     def _view(self) -> View:
         view, outcome, plan = super()._view(), self._stored("outcome"), self.plan
         if not outcome.get("over"):
@@ -77,5 +89,5 @@ class RaceRun(Run):
         used, full = sum(outcome["planned"]), len(self.dataset) * len(plan["candidates"])
         saving = f"It took {used:,} of the {full:,} outputs of a full run ({used / full:.0%})."
         return dataclasses.replace(
-            view, title=view.title.replace("Run", "Race", 1), notes=[answer, saving, *view.notes]
+            view, title=view.title.replace("Run", "Race", 1), lead=f"{answer} {saving} {view.lead}".strip()
         )

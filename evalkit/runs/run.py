@@ -1,6 +1,8 @@
 """A run, as users hold it. Every property reads the lab afresh, so it is as true while the run goes on as after."""
 
+import os
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import orjson
@@ -9,7 +11,7 @@ import pandas as pd
 from evalkit.core.errors import EvalkitError
 from evalkit.core.forms import Form
 from evalkit.core.status import ERRORS, RUNNING
-from evalkit.runs import scores
+from evalkit.runs import labels, memo, scores
 from evalkit.runs.dataset import Dataset
 from evalkit.runs.estimate import Estimate
 from evalkit.runs.execution import GRACE_S, active
@@ -17,9 +19,13 @@ from evalkit.runs.tables import Tables
 from evalkit.store import named, runs
 from evalkit.store.database import Store
 from evalkit.views.display import Displayed, View, dollars
+from evalkit.views.plots import Plots, draw
 from evalkit.views.progress import Progress
+from evalkit.views.report import Memo
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from evalkit.analysis.comparison import Comparison
 
 
@@ -108,6 +114,28 @@ class Run(Displayed):
         columns = "candidate case_id repeat step model endpoint status prompt reply cost started_at".split()
         return steps[columns].assign(prompt=steps["prompt"].map(orjson.loads))
 
+    @property
+    def bias(self) -> pd.DataFrame:
+        """How far pairwise judges were swayed by the order and the length of what they read."""
+        from evalkit.graders.pairwise import bias
+
+        return bias(self.results)
+
+    def sample_for_labels(self, n: int, *, seed: int = 0) -> labels.Sample:
+        """A blind random sample of outputs, for people to label."""
+        return labels.sample_for_labels(self._store, self.id, n, seed=seed)
+
+    def plot(self, kind: str | None = None, *, grader: str | None = None, ax: "Axes | None" = None) -> "Axes":
+        """`"scores"` with intervals, `"cost"` against quality, or the `"history"` of runs up to this one.
+
+        A race starts with `"race"`, its progress, and a rules run with `"arms"`, shown against hidden.
+        """
+        return draw(self._plots(self.scores, grader), kind, ax)
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Writes one self-contained HTML file: the findings, then every case."""
+        return self._memo().write(path)
+
     def compare(self, baseline: Any, **options: Any) -> "Comparison":
         """Every other candidate against `baseline`. The options are those of `evalkit.compare`."""
         from evalkit.analysis.evidence import compare_runs
@@ -138,6 +166,12 @@ class Run(Displayed):
     def _tables(self) -> Tables:
         return Tables(self._store, self.id)
 
+    def _plots(self, table: pd.DataFrame, grader: str | None) -> Plots:
+        return memo.run_plots(self, table, grader)
+
+    def _memo(self) -> Memo:
+        return memo.run_memo(self)
+
     def _view(self) -> View:
         state, table = runs.state(self._store, self.id), self.scores
         spend = dollars(state["cost"]) + (f" of {dollars(state['budget'])}" if state["budget"] else "")
@@ -147,7 +181,8 @@ class Run(Displayed):
             status=state["status"],
             facts={"dataset": self.dataset.name or "its own", "cost": spend},
             tables={"Scores": table[[column for column in shown if column in table]]},
-            notes=[*filter(None, [state["stop_reason"]]), *self._caveats(table)],
+            notes=self._caveats(table),
+            lead=state["stop_reason"] or "",
         )
 
     def _caveats(self, table: pd.DataFrame) -> list[str]:

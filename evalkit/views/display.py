@@ -17,9 +17,9 @@ __all__ = ["Displayed", "View", "dollars", "render", "status_html", "table_html"
 
 _MOST_ROWS = 40
 _TONES = {
-    "good": ("completed", "improvement", "promotable", "pass", "fixed"),
+    "good": ("completed", "improvement", "promotable", "pass", "fixed", "agrees", "better"),
     "warn": ("stopped", "tradeoff", "indicative only", "not_run", "unreadable", "truncated", "err"),
-    "bad": ("failed", "regression", "fail", "broke", "request_error", "grader_error"),
+    "bad": ("failed", "regression", "fail", "broke", "disagrees", "worse", "request_error", "grader_error"),
     "info": ("running", "tie"),
 }
 

@@ -1,0 +1,222 @@
+"""What the plots and reports of comparisons and meta-evaluations are made of."""
+
+import dataclasses
+import hashlib
+import json
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from evalkit import __version__
+from evalkit.analysis.agreement import labels_of
+from evalkit.core.errors import EvalkitError
+from evalkit.runs.memo import records, settings
+from evalkit.runs.run import Run
+from evalkit.stats.means import mean_interval
+from evalkit.store.database import Store
+from evalkit.views import plots
+from evalkit.views.browser import Browser
+from evalkit.views.cells import formatted, text_of
+from evalkit.views.display import View
+from evalkit.views.report import Memo, missing
+
+if TYPE_CHECKING:
+    from evalkit.analysis.comparison import Comparison
+    from evalkit.analysis.meta import MetaEvaluation
+
+_WIDE_GAP = 0.25
+_HEADLINE_MEASURES = ["accuracy", "kendall", "serious_recall", "span_f1"]
+
+
+def comparison_plots(comparison: "Comparison") -> plots.Plots:
+    grader = comparison.grader
+    return {
+        "differences": lambda ax: plots.differences(
+            ax, comparison.table, comparison.baseline, grader, comparison.margin
+        ),
+        "scores": lambda ax: plots.scores(ax, _scores(comparison), grader),
+        "cost": lambda ax: plots.cost(ax, _scores(comparison), grader),
+    }
+
+
+def _scores(comparison: "Comparison") -> pd.DataFrame:
+    """Each candidate's primary mean over every case that it has a score for, and the mean cost of its outputs."""
+    rows, sheet = comparison._study.rows, comparison._study.primary
+    means = [mean_interval(own, rows.weights, None if sheet.assumed else sheet.bounds) for own in sheet.scores]
+    costs = pd.to_numeric(rows.frame.reindex(columns=["cost"])["cost"], errors="coerce").groupby(rows.candidate).mean()
+    return pd.DataFrame(means, columns=["mean", "low", "high"]).assign(candidate=rows.candidates, cost=costs)
+
+
+def _verdicts(comparison: "Comparison") -> dict[str, Any]:
+    """The `headline` and `findings` of a memo."""
+    table = comparison.table
+    winners, baseline = table.index[table["promotable"]].tolist(), comparison.baseline
+    if winners:
+        headline = (
+            f"{' or '.join(winners) if len(winners) < 4 else f'{len(winners)} candidates'} may replace {baseline}"
+        )
+    else:
+        headline = f"Keep {baseline}: {table.index[0] + ' is not' if len(table) == 1 else 'no candidate is'} promotable"
+    findings = []
+    for name in table.sort_values(["promotable", "delta"], ascending=False, kind="stable").index:
+        found = comparison[name]
+        delta, low, high = formatted("delta", pd.Series([found.delta, found.low, found.high]))
+        facts = {"promotable": "yes" if found.promotable else "no", "difference": delta, "interval": f"{low} to {high}"}
+        findings.append(View(name, found.verdict, facts | {"pairs": f"{found.n:,}"}, notes=[found.reason]))
+    return {"headline": headline, "findings": findings}
+
+
+def headed(memo: Memo, comparison: "Comparison", plot: str) -> Memo:
+    """A run's memo, opened by the verdicts of a comparison within it, and with one of its own plots."""
+    figures = {plot: memo.plots[plot], "differences": comparison_plots(comparison)["differences"]}
+    browser = dataclasses.replace(memo.browser, baseline=comparison.baseline)
+    return dataclasses.replace(memo, **_verdicts(comparison), plots=figures, browser=browser)
+
+
+def comparison_memo(comparison: "Comparison") -> Memo:
+    rows, view = comparison._study.rows, comparison._view()
+    results = rows.frame.assign(
+        candidate=rows.candidates[rows.candidate],
+        case_id=rows.cases[rows.case],
+        grader=rows.graders[rows.grader],
+        score=rows.score,
+    )
+    if rows.dataset is None:
+        cases = results.filter(["case_id", "input", "expected"]).groupby("case_id", sort=False).first()
+    else:
+        cases = rows.dataset
+    options = {name: value for name, value in comparison.options.items() if name != "labels"}
+    recipe = json.dumps(options, indent=2, ensure_ascii=False, default=str)
+    gaps = missing(results, len(rows.candidates) * len(rows.cases) * (not comparison.context.boundaries))
+    if runs := _runs(comparison):
+        regressions, spend, reproduction = records(runs)
+        sections, recipe = [regressions, spend, gaps, reproduction], f"{recipe}\n{settings(runs)}"
+    else:
+        facts = {"candidates": ", ".join(rows.candidates), "graders": ", ".join(rows.graders)}
+        hashed = _fingerprint(results[["candidate", "case_id", "grader", "score"]])
+        sections = [
+            gaps,
+            View("How to reproduce", facts={**facts, "hash of the scores": hashed, "evalkit": __version__}),
+        ]
+    return Memo(
+        about=View(view.title, facts={**view.facts, "cases": f"{len(rows.cases):,}"}),
+        **_verdicts(comparison),
+        plots=_worth_showing(comparison),
+        sections=[_measures(comparison), *sections],
+        recipe=recipe,
+        browser=Browser(
+            results, cases.reset_index(), comparison.grader, comparison.baseline, comparison._study.primary.sign < 0
+        ),
+    )
+
+
+def _worth_showing(comparison: "Comparison") -> plots.Plots:
+    """The plot of cost holds the scores too."""
+    spare = "scores" if (costs := _scores(comparison)["cost"]).notna().all() and costs.any() else "cost"
+    return {kind: plot for kind, plot in comparison_plots(comparison).items() if kind != spare}
+
+
+def _measures(comparison: "Comparison") -> View:
+    names = {"measure": "grader", "baseline_value": "baseline", "candidate_value": "score"}
+    measures = comparison.measures.rename(columns=names)
+    graded = measures["grader"].isin(comparison._study.rows.graders)
+    tables = {"Graders, on paired cases": measures[graded]}
+    for name, own in measures[~graded].groupby("grader", sort=False):
+        write = "cost" if name == "cost" else ""
+        levels = {"baseline": formatted(write, own["baseline"]), "its own": formatted(write, own["score"])}
+        caption = "Cost of one output" if name == "cost" else "Seconds for one output"
+        tables[caption] = own[["candidate"]].assign(**levels, shown=own["shown"])
+    return View("Scores", tables=tables, notes=["A positive delta is better, whichever way the grader runs."])
+
+
+def _runs(comparison: "Comparison") -> list[Run]:
+    """The runs behind a comparison, if it has any and they are still there."""
+    if source := comparison.context.source:
+        with suppress(EvalkitError):
+            store = Store(source.lab, read_only=True)
+            return [Run(store, run) for run in dict.fromkeys(entrant.run for entrant in source.entrants)]
+    return []
+
+
+def _fingerprint(table: pd.DataFrame) -> str:
+    return hashlib.sha256(table.to_csv(index=False, lineterminator="\n").encode(errors="backslashreplace")).hexdigest()
+
+
+def meta_plots(meta: "MetaEvaluation") -> plots.Plots:
+    """With one checker, its judgements against people's come first."""
+
+    def agreement(ax: Any) -> None:
+        table = pd.concat({name: meta[name].table for name in meta.checkers}, names=["series", "row"]).reset_index()
+        label = f"with {100 * meta.confidence:g}% intervals"
+        plots.intervals(ax, table.assign(row=table["row"].str.replace("_", " ")), "Agreement with people", label)
+
+    def human(ax: Any) -> None:
+        name = meta.checkers[0]
+        items, counts = meta[name].items, meta[name].confusion
+        if counts.empty:
+            plots.scatter(ax, items["score"], items["checker_score"], name)
+        else:
+            plots.confusion(ax, counts, name)
+
+    return {"human": human, "agreement": agreement} if len(meta.checkers) == 1 else {"agreement": agreement}
+
+
+def meta_memo(meta: "MetaEvaluation") -> Memo:
+    view, findings, claims = meta._view(), [], []
+    figures = {"agreement": meta_plots(meta)["agreement"]}
+    for name, counts in meta.counts.iterrows():
+        one = meta[name]  # type: ignore[index]
+        table = one.table.dropna(subset="value")
+        main = table.loc[table.index.intersection(_HEADLINE_MEASURES)]
+        facts = {
+            str(m).replace("_", " "): f"{v:.2f} ({low:.2f} to {high:.2f})" for m, v, low, high in main.itertuples()
+        }
+        notes = [f"It judged {counts['scored']:,} of the {counts['items']:,} items."]
+        findings.append(View(str(name), facts=facts, notes=notes))
+        claims += [f"{name} agrees with people at {measure} {value}" for measure, value in list(facts.items())[:1]]
+        figures[f"human, {name}"] = meta_plots(one)["human"]
+    items = meta.items
+    gold = items[items["checker"] == meta.checkers[0]]
+    facts = {"checkers": ", ".join(map(str, meta.checkers)), "evalkit": __version__}
+    facts["hash of the gold set"] = _fingerprint(gold[["id", "input", "output", "score", "label"]])
+    tables = {caption: table for caption, table in view.tables.items() if caption != "Worst disagreements"}
+    several = f"{len(meta.checkers)} checkers against people's judgements of {len(gold):,} items"
+    return Memo(
+        about=dataclasses.replace(view, tables={}, notes=()),
+        headline=several if len(meta.checkers) > 1 else claims[0] if claims else "Agreement could not be measured",
+        findings=findings,
+        plots=figures,
+        sections=[
+            View("Agreement", tables=tables),
+            View("What is missing", tables={"Items": meta.counts}, notes=view.notes),
+            View("How to reproduce", facts=facts),
+        ],
+        browser=_judgements(meta, gold),
+    )
+
+
+def _judgements(meta: "MetaEvaluation", gold: pd.DataFrame) -> Browser:
+    """People and checkers stand where a run has its candidates."""
+
+    def side(name: str, items: pd.DataFrame, prefix: str, status: Any) -> pd.DataFrame:
+        notes = items.reindex(columns=[f"{prefix}reason", f"{prefix}errors"]).map(lambda cell: text_of(cell or None))
+        judged = {column: items[prefix + column] for column in ("score", "label")}
+        reason = (notes.iloc[:, 0] + " " + notes.iloc[:, 1]).str.strip()
+        return pd.DataFrame({"candidate": name, "case_id": items["id"], **judged, "reason": reason, "status": status})
+
+    sides, gaps = [side("people", gold, "", "gold")], meta.disagreements
+    for name in meta.checkers:
+        items = meta._items[name]
+        wide = gaps["id"][(gaps["checker"] == name) & (gaps["gap"].abs() >= _WIDE_GAP)]
+        human, checker = labels_of(items)
+        differs = items["id"].isin(wide) | (human.notna() & checker.notna() & (human != checker))
+        status = differs.map({True: "disagrees", False: "agrees"}).where(items["scored"], "no score")
+        sides.append(side(f"{name} (checker)" if name == "people" else name, items, "checker_", status))
+    order = pd.Index(gaps["id"]).append(pd.Index(gold["id"])).unique()
+    cases = gold.set_index("id").loc[order].filter(["system", "input", "expected", "output", "other_output"])
+    note = (
+        "The widest gaps come first. A checker disagrees where its label differs, or where it ranks an item "
+        f"{100 * _WIDE_GAP:.0f} percentiles or more from where people do."
+    )
+    return Browser(pd.concat(sides, ignore_index=True), cases.rename_axis("case_id").reset_index(), note=note)
