@@ -8,8 +8,10 @@ import orjson
 import pandas as pd
 
 from evalkit.analysis import promotion, routing
+from evalkit.analysis.checkers import measure, plan_checkers
 from evalkit.analysis.comparison import Comparison
 from evalkit.analysis.evidence import compare_runs
+from evalkit.analysis.meta import MetaEvaluation
 from evalkit.analysis.options import check_levels
 from evalkit.analysis.promotion import Production
 from evalkit.candidates.candidate import Candidate, read_workflow
@@ -17,19 +19,22 @@ from evalkit.candidates.committee import Committee
 from evalkit.candidates.workflow import Workflow
 from evalkit.core.errors import InputError, UnknownOption
 from evalkit.core.forms import check_text
+from evalkit.core.status import COMPLETED
 from evalkit.graders.forms import Parsed
 from evalkit.graders.rules import Rules
 from evalkit.models import keys
 from evalkit.models.endpoints import Directory, Endpoint
 from evalkit.models.prices import Price
 from evalkit.readers.cases import read_cases
+from evalkit.runs.answers import Answers
 from evalkit.runs.arms import RulesRun, arms_of, warn_of_kinship
+from evalkit.runs.asking import Validation, plan_questions
 from evalkit.runs.dataset import Dataset
 from evalkit.runs.estimate import Estimate, estimate
 from evalkit.runs.gold import GoldSet, add_gold
 from evalkit.runs.launch import Launch
 from evalkit.runs.lookup import find_candidate, functions_by_name, listed, open_run
-from evalkit.runs.plan import PLAIN, RACE, RULES, Plan, graders_for, load_cases, stored_plan
+from evalkit.runs.plan import ASK, PLAIN, RACE, RULES, Plan, graders_for, load_cases, stored_plan
 from evalkit.runs.race import RaceRun, check_race
 from evalkit.runs.run import Run
 from evalkit.store import datasets, labels, named, runs
@@ -146,6 +151,11 @@ class Lab(Displayed):
     def get_run(self, run: Run | str | int) -> Run:
         found: Run = open_run(self._store, run)
         return found
+
+    def get_meta_evaluation(
+        self, run: Run | str | int, *, positive: str | None = None, confidence: float = 0.95
+    ) -> MetaEvaluation:
+        return measure(self._store, self.get_run(run), positive=positive, confidence=confidence)
 
     def get_production(self, name: str | int, *, version: int | None = None, functions: Any = ()) -> Production:
         """The current version, or an earlier one. If it is a function, a new process gives it in `functions`."""
@@ -294,6 +304,48 @@ class Lab(Displayed):
         verified: RulesRun = self._start(plan, launch)
         return verified
 
+    def meta_evaluate(
+        self,
+        gold: GoldSet | str | int,
+        checkers: Any,
+        *,
+        positive: str | None = None,
+        confidence: float = 0.95,
+        **options: Unpack[RunOptions],
+    ) -> MetaEvaluation | Run:
+        """Runs graders over a gold set, and measures them against it. With `wait=False` it gives the run."""
+        check_levels(margin=0, confidence=confidence)
+        planning, launch = self._split(options)
+        run: Run = self._start(plan_checkers(self._store, self.get_gold(gold), checkers, planning), launch)
+        return self.get_meta_evaluation(run, positive=positive, confidence=confidence) if launch.wait else run
+
+    def ask(
+        self,
+        cases: Any,
+        questions: Any = None,
+        *,
+        evaluator: str | None = None,
+        validate_only: bool = False,
+        checkpoint: Any = None,
+        replay_uncertain: bool = False,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Answers | Validation:
+        """Asks typed questions about each case's `state`. `checkpoint` is a saved folder or a run to go on from."""
+        planning, launch = self._split(options)
+        valid = Validation(cases, questions, evaluator)
+        if validate_only:
+            return valid
+        settings = {"max_tokens": max_tokens, "temperature": temperature}
+        plan = plan_questions(self._store, valid, evaluator, listed(checkpoint), settings, planning)
+        launch.replay_uncertain = replay_uncertain
+        finished = self._store.tuples("SELECT 1 FROM runs WHERE name = ? AND status = ?", launch.name, COMPLETED)
+        answers: Answers = self._start(plan, launch)
+        if finished and replay_uncertain and len(answers.uncertain):
+            launch.resume(self._store, answers.id, plan)
+        return answers
+
     def resume(
         self,
         run: Run | str | int,
@@ -304,15 +356,21 @@ class Lab(Displayed):
         wait: bool = True,
         progress: bool = True,
         executor: Any = None,
+        replay_uncertain: bool | None = None,
     ) -> Run:
-        """Does what is missing or failed. `budget` is the new total. A new process gives its `functions` again."""
+        """Does what is missing or failed. `budget` is the new total. A new process gives its `functions` again.
+
+        Requests whose outcome is unknown are sent again, but typed questions only with `replay_uncertain=True`.
+        """
         self._store.require_writable("run")
         resumed = self.get_run(run)
         plan = stored_plan(
             self._store, resumed.id, functions_by_name(functions), self._functions.get(resumed.id, {}), concurrency
         )
         self._functions[resumed.id] = plan.functions
-        Launch(budget=budget, wait=wait, progress=progress, executor=executor).resume(self._store, resumed.id, plan)
+        replay = plan.kind != ASK if replay_uncertain is None else replay_uncertain
+        launch = Launch(budget=budget, wait=wait, progress=progress, executor=executor, replay_uncertain=replay)
+        launch.resume(self._store, resumed.id, plan)
         return resumed
 
     # Deciding

@@ -9,6 +9,7 @@ from typing import Any
 
 from evalkit.candidates.base import Producer
 from evalkit.candidates.committee import Committee
+from evalkit.candidates.evaluator import Evaluator
 from evalkit.candidates.function import FunctionProducer
 from evalkit.candidates.recorded import Recorded
 from evalkit.candidates.workflow import Step, Workflow
@@ -112,6 +113,8 @@ def read_candidate(form: Form, functions: Mapping[str, Any]) -> Candidate:
         producer = FunctionProducer(supplied(form, functions), form["version"], form["label"])
     elif "recorded" in form:
         producer = Recorded(None)
+    elif "evaluator" in form:
+        producer = Evaluator(**{field: value for field, value in form.items() if field != "name"})
     else:
         producer = read_workflow({field: value for field, value in form.items() if field != "shows_rules"})
     return Candidate(producer, name=form["name"]).as_arm(form["name"], shows_rules=form.get("shows_rules", False))

@@ -54,13 +54,17 @@ class GoldSet(Labelling):
 
     @property
     def ratings(self) -> pd.DataFrame:
-        """One row for each output and rater, as `evalkit.meta_evaluate` takes them."""
-        frame = pd.DataFrame(_merged(self._stored()))
+        """One row for each output and rater."""
+        frame = pd.DataFrame(self.to_dicts())
         return frame[[*(column for column in COLUMNS if column in frame), *frame.columns.difference(COLUMNS, False)]]
 
     @property
     def labelled(self) -> dict[str, Form]:
         return {row["id"]: judged for row, judged in reversed(self._stored()) if judged}
+
+    def to_dicts(self) -> list[Row]:
+        """The ratings as plain records. Through this, a gold set can stand wherever a table is read."""
+        return _merged(self._stored())
 
     def seal(self, *, drop_unlabelled: bool = False) -> "GoldSet":
         """Ends the draft. From then on the lab refuses any change to it."""
@@ -107,9 +111,7 @@ def add_gold(store: Store, name: str, source: Any, *, draft: bool, sheet: str | 
     store.require_writable()
     check_text("A gold set's name", name)
     corrects = source.id if isinstance(source, GoldSet) else ""
-    if isinstance(source, GoldSet):
-        source = _merged(source._stored())
-    elif isinstance(source, Sample):
+    if isinstance(source, Sample):
         saved = source.labelled
         source = _merged([(row, saved.get(item)) for item, row in source._rows.items() if draft or item in saved])
     frame = _read_draft(source, sheet) if draft else read_gold(source, sheet=sheet)

@@ -74,7 +74,7 @@ class Labelling(Displayed):
         return Path(path)
 
     def read_sheet(self, source: Any) -> int:
-        """Saves the labels in a filled-in sheet or DataFrame, all or none, and counts them. Blank rows change nothing."""
+        """Saves a filled-in sheet's labels, all or none, and counts them. A blank row changes nothing."""
         self._save(found := read_sheet(source, self._judgement))
         return len(found)
 

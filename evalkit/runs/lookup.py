@@ -10,14 +10,15 @@ from evalkit.candidates.candidate import Candidate, read_candidate, read_workflo
 from evalkit.core.errors import InputError
 from evalkit.core.functions import name_of
 from evalkit.graders.custom import Custom
+from evalkit.runs.answers import Answers
 from evalkit.runs.arms import RulesRun
-from evalkit.runs.plan import RACE, RULES
+from evalkit.runs.plan import ASK, RACE, RULES
 from evalkit.runs.race import RaceRun
 from evalkit.runs.run import Run
 from evalkit.store import named
 from evalkit.store.database import Store
 
-_KINDS: dict[str, type[Run]] = {RACE: RaceRun, RULES: RulesRun}
+_KINDS: dict[str, type[Run]] = {RACE: RaceRun, RULES: RulesRun, ASK: Answers}
 
 
 def listed(given: Any) -> list[Any]:

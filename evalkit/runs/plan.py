@@ -32,6 +32,8 @@ PLAIN: Final = "run"
 RACE: Final = "race"
 RULES: Final = "rules"
 CALL: Final = "call"
+ASK: Final = "ask"
+META: Final = "meta"
 
 
 def shuffled(size: int, seed: int) -> NDArray[np.intp]:
