@@ -8,6 +8,7 @@ from evalkit.candidates.prompts import listed, messages_for
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, InputError
 from evalkit.core.forms import Form, check_number, check_text, to_form
+from evalkit.core.status import GRADER_ERROR, UNGRADABLE
 from evalkit.graders.judging import quoted
 from evalkit.graders.rules import FAIL, PASS, Rules, rule_text
 from evalkit.models.exchange import Call, Request
@@ -122,10 +123,16 @@ class Committee(Producer):
             return cut_off[-1]
         broken = [verdict["id"] for verdict in versions[-1][1] if verdict["verdict"] == FAIL]
         if not broken:  # holding it back would turn the verifier's fault into the committee's failure
-            unclear = next(verdict for verdict in versions[-1][1] if verdict["verdict"] != PASS)
+            unclear = next(verdict for verdict in versions[-1][1] if not _settled(verdict))
             raise EvalkitError(f"the committee's verifier gave no verdict on {unclear['id']}: {unclear['reason']}")
         return Output("", finish_reason=HELD, reason=f"the chair could not satisfy {', '.join(broken)}")
 
 
 def _satisfies(version: Checked) -> bool:
-    return all(verdict["verdict"] == PASS for verdict in version[1])
+    return all(map(_settled, version[1]))
+
+
+def _settled(verdict: Form) -> bool:
+    """A rule that needs the reference, which the committee never sees, is left to the run's judge."""
+    kind: str = verdict["verdict"]
+    return kind == PASS or (kind == GRADER_ERROR and verdict["reason"].startswith(UNGRADABLE))

@@ -4,6 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import regex
 
@@ -101,7 +102,7 @@ class Glossary(Check):
             raise InputError(f"terms must be a dict such as {{'invoice': 'Rechnung'}}, not {self.terms!r:.80}.")
         self._targets: dict[str, list[str]] = {}
         for term, given in self.terms.items():
-            targets = list(given) if isinstance(given, list | tuple) and given else [given]
+            targets: list[Any] = list(given) if isinstance(given, list | tuple) and given else [given]
             for text in (term, *targets):
                 check_text(f"The glossary's entry for {term!r}", text)
             self._targets.setdefault(_folded(term), []).extend(targets)

@@ -47,7 +47,8 @@ def matches(groups: Sequence[Group], order: int) -> Integers:
 
 
 def _totals(groups: Sequence[Group], side: int, order: int) -> Integers:
-    return np.maximum(np.array([[len(group[side])] for group in groups]) - np.arange(order), 0)
+    lengths: Integers = np.array([[len(group[side])] for group in groups])
+    return (lengths - np.arange(order)).clip(0)
 
 
 def bleu_counts(groups: Sequence[Group]) -> Integers:

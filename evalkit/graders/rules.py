@@ -22,6 +22,7 @@ from evalkit.graders.judging import (
     reason_in,
     unreadable_reason,
 )
+from evalkit.graders.text import _check_switch
 from evalkit.models.exchange import Call, Request
 from evalkit.models.session import Session, together
 
@@ -37,7 +38,15 @@ Rules:
 
 Reply with only this JSON object, with one entry for each rule:
 {{"verdicts": [{{"id": "<the rule's id>", "reason": "<one short sentence>", "verdict": "<pass or fail>"}}]}}"""
-_QUESTION = 'Text: "{output}"\n\nRule: {rule}\nDoes the text satisfy the rule? Answer yes or no.'
+# The source is left out: with it, a small judge did no better than chance.
+_QUESTION = """Read the text and answer the question.
+
+Text: {output}
+
+Question: Does the text follow the rule "{rule}"?
+OPTIONS:
+- yes
+- no"""
 
 
 def rule_text(rule: Form) -> str:
@@ -60,6 +69,7 @@ class Rules(ModelGrader):
     def __post_init__(self) -> None:
         self._parsed = Parsed()
         super().__post_init__()
+        _check_switch("per_rule", self.per_rule)
 
     @property
     def models(self) -> list[str]:
