@@ -10,9 +10,7 @@ import pandas as pd
 
 from evalkit import __version__
 from evalkit.analysis.agreement import labels_of
-from evalkit.core.errors import EvalkitError
-from evalkit.runs.memo import records, settings
-from evalkit.runs.run import Run
+from evalkit.core.errors import NotFound
 from evalkit.stats.means import mean_interval
 from evalkit.store.database import Store
 from evalkit.views import plots
@@ -71,7 +69,8 @@ def headed(memo: Memo, comparison: "Comparison", plot: str) -> Memo:
     """A run's memo, opened by the verdicts of a comparison within it, and with one of its own plots."""
     figures = {plot: memo.plots[plot], "differences": comparison_plots(comparison)["differences"]}
     browser = dataclasses.replace(memo.browser, baseline=comparison.baseline)
-    return dataclasses.replace(memo, **_verdicts(comparison), plots=figures, browser=browser)
+    about = dataclasses.replace(memo.about, notes=())
+    return dataclasses.replace(memo, **_verdicts(comparison), about=about, plots=figures, browser=browser)
 
 
 def comparison_memo(comparison: "Comparison") -> Memo:
@@ -89,16 +88,13 @@ def comparison_memo(comparison: "Comparison") -> Memo:
     options = {name: value for name, value in comparison.options.items() if name != "labels"}
     recipe = json.dumps(options, indent=2, ensure_ascii=False, default=str)
     gaps = missing(results, len(rows.candidates) * len(rows.cases) * (not comparison.context.boundaries))
-    if runs := _runs(comparison):
-        regressions, spend, reproduction = records(runs)
-        sections, recipe = [regressions, spend, gaps, reproduction], f"{recipe}\n{settings(runs)}"
+    if stored := _stored(comparison):
+        regressions, spend, reproduction, plans = stored
+        sections, recipe = [regressions, spend, gaps, reproduction], f"{recipe}\n{plans}"
     else:
-        facts = {"candidates": ", ".join(rows.candidates), "graders": ", ".join(rows.graders)}
-        hashed = _fingerprint(results[["candidate", "case_id", "grader", "score"]])
-        sections = [
-            gaps,
-            View("How to reproduce", facts={**facts, "hash of the scores": hashed, "evalkit": __version__}),
-        ]
+        facts = {"candidates": ", ".join(rows.candidates), "graders": ", ".join(rows.graders), "evalkit": __version__}
+        facts["hash of the scores"] = _fingerprint(results[["candidate", "case_id", "grader", "score"]])
+        sections = [gaps, View("How to reproduce", facts=facts)]
     return Memo(
         about=View(view.title, facts={**view.facts, "cases": f"{len(rows.cases):,}"}),
         **_verdicts(comparison),
@@ -130,13 +126,17 @@ def _measures(comparison: "Comparison") -> View:
     return View("Scores", tables=tables, notes=["A positive delta is better, whichever way the grader runs."])
 
 
-def _runs(comparison: "Comparison") -> list[Run]:
-    """The runs behind a comparison, if it has any and they are still there."""
+def _stored(comparison: "Comparison") -> tuple[View, View, View, str] | None:
+    """What the lab has on the runs behind a comparison, if there are any and they have not been deleted."""
     if source := comparison.context.source:
-        with suppress(EvalkitError):
-            store = Store(source.lab, read_only=True)
-            return [Run(store, run) for run in dict.fromkeys(entrant.run for entrant in source.entrants)]
-    return []
+        from evalkit.runs.memo import records, settings
+        from evalkit.runs.run import Run
+
+        with suppress(NotFound):
+            store = Store(source.lab.parent, read_only=True)
+            runs = [Run(store, run) for run in dict.fromkeys(entrant.run for entrant in source.entrants)]
+            return *records(runs), settings(runs)
+    return None
 
 
 def _fingerprint(table: pd.DataFrame) -> str:
@@ -159,32 +159,35 @@ def meta_plots(meta: "MetaEvaluation") -> plots.Plots:
         else:
             plots.confusion(ax, counts, name)
 
-    return {"human": human, "agreement": agreement} if len(meta.checkers) == 1 else {"agreement": agreement}
+    return (
+        {"human": human, "agreement": agreement}
+        if len(meta.checkers) == 1
+        else {"agreement": agreement, "human": human}
+    )
 
 
 def meta_memo(meta: "MetaEvaluation") -> Memo:
-    view, findings, claims = meta._view(), [], []
+    view, findings, mains = meta._view(), [], {}
     figures = {"agreement": meta_plots(meta)["agreement"]}
     for name, counts in meta.counts.iterrows():
         one = meta[name]  # type: ignore[index]
         table = one.table.dropna(subset="value")
-        main = table.loc[table.index.intersection(_HEADLINE_MEASURES)]
+        main = table.loc[[measure for measure in _HEADLINE_MEASURES if measure in table.index]]
         facts = {
             str(m).replace("_", " "): f"{v:.2f} ({low:.2f} to {high:.2f})" for m, v, low, high in main.itertuples()
         }
         notes = [f"It judged {counts['scored']:,} of the {counts['items']:,} items."]
         findings.append(View(str(name), facts=facts, notes=notes))
-        claims += [f"{name} agrees with people at {measure} {value}" for measure, value in list(facts.items())[:1]]
+        mains[name] = main["value"]
         figures[f"human, {name}"] = meta_plots(one)["human"]
     items = meta.items
     gold = items[items["checker"] == meta.checkers[0]]
     facts = {"checkers": ", ".join(map(str, meta.checkers)), "evalkit": __version__}
     facts["hash of the gold set"] = _fingerprint(gold[["id", "input", "output", "score", "label"]])
     tables = {caption: table for caption, table in view.tables.items() if caption != "Worst disagreements"}
-    several = f"{len(meta.checkers)} checkers against people's judgements of {len(gold):,} items"
     return Memo(
         about=dataclasses.replace(view, tables={}, notes=()),
-        headline=several if len(meta.checkers) > 1 else claims[0] if claims else "Agreement could not be measured",
+        headline=_closest(pd.DataFrame(mains).dropna()),
         findings=findings,
         plots=figures,
         sections=[
@@ -194,6 +197,16 @@ def meta_memo(meta: "MetaEvaluation") -> Memo:
         ],
         browser=_judgements(meta, gold),
     )
+
+
+def _closest(shared: pd.DataFrame) -> str:
+    """A headline from the first measure (row) that every checker (column) has."""
+    if shared.empty:
+        return "Agreement with people, measure by measure"
+    values = shared.iloc[0]
+    best = " and ".join(map(str, values.index[values == values.max()]))
+    subject = f"Closest to people: {best}, with" if len(values) > 1 else f"Against people, {best} has"
+    return f"{subject} {str(values.name).replace('_', ' ')} {values.max():.2f}"
 
 
 def _judgements(meta: "MetaEvaluation", gold: pd.DataFrame) -> Browser:

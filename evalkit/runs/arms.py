@@ -159,7 +159,10 @@ class RulesRun(Run):
         from evalkit.analysis.memos import headed
 
         memo, arms = super()._memo(), self.candidates
-        tables = {"By tag": self.by_tag, "Most failed": self.by_rule.query("failed > 0").nlargest(10, "failed")}
+        tags = self.by_tag.pivot_table("pass_rate", "tag", "arm", sort=False)
+        failed = self.by_rule.pivot_table("failed", "text", "arm", aggfunc="sum", sort=False).rename_axis("rule")
+        worst = failed.loc[failed.sum(axis=1).loc[lambda total: total > 0].nlargest(8).index]
+        tables = {"Share of rules that pass, by tag": tags, "Failures of the most failed rules": worst}
         rules = View("Rules", tables={caption: table for caption, table in tables.items() if len(table)})
         memo = dataclasses.replace(memo, sections=[memo.sections[0], *[rules] * bool(rules.tables), *memo.sections[1:]])
         if "hidden" not in arms or len(arms) == 1:

@@ -1,5 +1,6 @@
 """What a run's plots and report are made of."""
 
+import dataclasses
 import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -14,7 +15,7 @@ from evalkit.runs.tables import Tables
 from evalkit.stats.means import mean_interval
 from evalkit.views import plots
 from evalkit.views.browser import Browser
-from evalkit.views.cells import dollars, text_of
+from evalkit.views.cells import dollars, formatted, text_of
 from evalkit.views.display import View
 from evalkit.views.report import Memo, missing
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from evalkit.runs.run import Run
 
 _MOST_RUNS = 30
+_NO_VERDICT = "A lead is not yet a verdict: run.compare(baseline) tests whether one candidate may replace another."
 
 
 def run_plots(run: "Run", table: pd.DataFrame, grader: str | None) -> plots.Plots:
@@ -61,51 +63,47 @@ def _history(run: "Run", grader: str) -> pd.DataFrame:
 
 
 def run_memo(run: "Run") -> Memo:
-    view, table, plan = run._view(), run.scores, run.plan
-    results = run.results if plan["graders"] else run.outputs
-    primary = next(iter(plan["graders"]), {"name": None, "lower_is_better": False})
-    headline, notes = _standing(table[table["grader"] == primary["name"]], primary["lower_is_better"])
-    regressions, spend, recipe = records([run])
-    gaps = missing(results, len(run.dataset) * len(run.candidates) * (run.kind == PLAIN))
+    view, table, graders = run._view(), run.scores, run.plan["graders"]
+    results = run.results if graders else run.outputs
+    primary, lower_is_better = (graders[0]["name"], graders[0]["lower_is_better"]) if graders else (None, False)
+    headline, findings = _standing(table[table["grader"] == primary], lower_is_better)
+    regressions, spend, reproduction = records([run])
+    facts = {**view.facts, "started": f"{run.started_at:%Y-%m-%d %H:%M} UTC"}
+    notes = [_NO_VERDICT] * (len(findings) > 1) + [*regressions.notes] * bool(regressions.tables)
     return Memo(
-        about=View(
-            view.title, view.status, {**view.facts, "started": f"{run.started_at:%Y-%m-%d %H:%M} UTC"}, lead=view.lead
-        ),
+        about=dataclasses.replace(view, facts=facts, notes=notes),
         headline=headline,
-        findings=[View("What this run shows", notes=[*notes, *regressions.notes])] if notes else [],
+        findings=findings,
         plots={kind: plot for kind, plot in run._plots(table, None).items() if kind != "history"},
-        sections=[View("Scores", tables=view.tables, notes=view.notes), regressions, spend, gaps, recipe],
+        sections=[
+            View("Scores", tables=view.tables, notes=view.notes),
+            regressions,
+            spend,
+            missing(results),
+            reproduction,
+        ],
         recipe=settings([run]),
-        browser=Browser(
-            results,
-            run.dataset.cases,
-            primary["name"],
-            run.candidates[0] if plan["graders"] else None,
-            primary["lower_is_better"],
-        ),
+        browser=Browser(results, run.dataset.cases, primary, run.candidates[0] if graders else None, lower_is_better),
     )
 
 
-def _standing(table: pd.DataFrame, lower_is_better: bool) -> tuple[str, list[str]]:
-    """A headline and its reasons, from the primary grader's scores. A ranking is not a verdict, and says so."""
-    column = "corpus" if "corpus" in table and table["corpus"].notna().any() else "mean"
+def _standing(table: pd.DataFrame, lower_is_better: bool) -> tuple[str, list[View]]:
+    """A headline and the leading candidates, from the primary grader's scores."""
+    corpus = "corpus" in table and table["corpus"].notna().any()
+    column = "corpus" if corpus else "mean"
     ranked = table.dropna(subset=column).sort_values(column, ascending=lower_is_better, kind="stable")
     if ranked.empty:
         return "Nothing has been scored", []
-    best = ranked.to_dict("records")[0]
-    leaders = ranked["candidate"][ranked[column] == best[column]].tolist()
-    score = f"{best[column]:.3g} on {'corpus ' * (column == 'corpus')}{best['grader']}"
-    notes = [
-        f"{row['candidate']} has a mean of {row['mean']:.3g} (95% interval {row['low']:.3g} to {row['high']:.3g}), "
-        f"with {row['scored']:,} of {row['total']:,} outputs scored."
-        for row in ranked.head(5).to_dict("records")
-    ]
-    partly = ", with scores missing" if (table["scored"] < table["total"]).any() else ""
-    if len(table) == 1:
-        return f"{leaders[0]} scores {score}{partly}", notes
-    notes.append("A higher place is not yet a verdict. run.compare(baseline) tests whether one may replace another.")
-    subject = f"{leaders[0]} leads" if len(leaders) == 1 else f"{len(leaders)} candidates share the lead"
-    return f"{subject} at {score}{partly}", notes
+    findings, rows = [], ranked.to_dict("records")
+    for row in rows[:6]:
+        mean, low, high, score = formatted("", pd.Series([row[name] for name in ("mean", "low", "high", column)]))
+        facts = {"mean": mean, "95% interval": f"{low} to {high}", "scored": f"{row['scored']:,} of {row['total']:,}"}
+        findings.append(View(row["candidate"], facts={"corpus": score} | facts if corpus else facts))
+    best, leaders = rows[0], (ranked[column] == rows[0][column]).sum()
+    subject = f"{best['candidate']} {'leads with' if len(rows) > 1 else 'scores'}"
+    subject = f"{leaders} candidates share the lead with" if leaders > 1 else subject
+    partly = ", but scores are missing" * bool((table["scored"] < table["total"]).any())
+    return f"{subject} {best[column]:.3g} on {best['grader']}{partly}", findings
 
 
 def records(runs: Sequence["Run"]) -> tuple[View, View, View]:
@@ -123,13 +121,14 @@ def _regressions(runs: Sequence["Run"]) -> View:
     drops = pd.concat([run.regressions for run in runs], ignore_index=True)
     if drops.empty:
         return View("Regressions", notes=["No mean is worse than in an earlier run of the same cases and grader."])
-    note = f"Means that are worse than in the previous run: {len(drops)}, {drops['significant'].sum()} significantly."
+    note = f"Means that got worse since the previous run: {len(drops)}. Significantly: {drops['significant'].sum()}."
     return View("Regressions", tables={"Regressions": drops}, notes=[note])
 
 
 def _spend(runs: Sequence["Run"]) -> View:
     facts = {
-        f"run {run.id}": dollars(run.cost) + (f" of a budget of {dollars(budget)}" if (budget := run.budget) else "")
+        f"run {run.id} spent": dollars(run.cost)
+        + (f" of a budget of {dollars(budget)}" if (budget := run.budget) else "")
         for run in runs
     }
     requests = pd.concat([run.requests for run in runs]).assign(requests=1)

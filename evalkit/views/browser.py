@@ -85,4 +85,4 @@ def _field(name: str, value: Any) -> Any:
         return tuple((rule["id"], text_of(rule.get("text") or rule.get("grader"))) for rule in rules)
     if name == "input" and _records(value, ["role", "content"]):
         return Case(input=value).input_text
-    return text_of(value)
+    return ", ".join(map(text_of, value)) if name == "tags" and isinstance(value, list) else text_of(value)

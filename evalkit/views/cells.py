@@ -2,14 +2,18 @@
 
 import json
 import math
+import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 BLANK = "–"
+_UTC = re.compile(r"^([\d-]{10})[T ](\d\d:\d\d)[:.\d]*\+00:00$")
 _MONEY = {"cost", "budget", "cost_per_example", "cost_per_case"}
-_COUNTS = set("n cases items total passed failed errors not_run scored requests input_tokens output_tokens".split())
+_COUNTS = set(
+    "n rows cases items total passed failed errors not_run scored requests input_tokens output_tokens".split()
+)
 # Control characters become their Unicode pictures. Those that reorder a line, and lone surrogates, become a mark.
 _VISIBLE = (
     {code: 0x2400 + code for code in range(0x20) if chr(code) not in "\n\t"}
@@ -61,12 +65,16 @@ def formatted(name: str, column: "pd.Series[Any]") -> list[str]:
     """A column's name says what its numbers are, and they all get the same number of decimals."""
     values = column.tolist()
     if name.endswith("_at") or name == "updated":
-        return [text_of(value)[:16].replace("T", " ") for value in values]
+        return [_UTC.sub(r"\1 \2 UTC", text_of(value)) for value in values]
     if not is_number(column):
         return [("yes" if value else "no") if isinstance(value, bool) else text_of(value) for value in values]
-    if name in _COUNTS and (column.dropna() % 1 == 0).all():
+    if name in _MONEY:
+        least = column[column > 0].astype(float).min()
+        decimals = min(max(2, 1 - math.floor(math.log10(least))), 8) if least < 1 else 2
+        write = f"${{:,.{decimals}f}}".format
+    elif name in _COUNTS and (column.dropna() % 1 == 0).all():
         write = "{:,.0f}".format
-    elif column.dtype.kind != "f" and name not in _MONEY:
+    elif column.dtype.kind != "f":
         write = "{}".format
     else:
         largest = column.abs().replace(math.inf, 0).fillna(0).max()
@@ -76,8 +84,6 @@ def formatted(name: str, column: "pd.Series[Any]") -> list[str]:
     def cell(value: Any) -> str:
         if pd.isna(value):
             return BLANK
-        if name in _MONEY:
-            return dollars(value)
         if name == "p_value":
             return "<0.001" if value < 0.001 else f"{value:.3f}"
         return write(value)

@@ -63,7 +63,7 @@ class Grid:
 def _interval(table: pd.DataFrame, at: int) -> Column:
     numbers, signed = table.iloc[:, at - 1 : at + 2].astype(float), table.columns[at - 1] == "delta"
     ends = formatted("delta" if signed else "", pd.Series(numbers.to_numpy()[:, 1:].ravel()))
-    known = np.isfinite(numbers).all(axis=1)
+    known = numbers.abs().lt(np.inf).all(axis=1)
     cells = [f"{low} to {high}" if low != high else low for low, high in zip(ends[::2], ends[1::2], strict=True)]
     # Graders have scales of their own, so each gets its own axis.
     scales: Any = table["grader"] if "grader" in table else np.zeros(len(table))

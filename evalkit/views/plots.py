@@ -16,11 +16,12 @@ if TYPE_CHECKING:
 Plots = Mapping[str, Callable[["Axes"], None]]
 """An object's plots by kind, the default first."""
 
-_SERIES = ("#3b78e7", "#e08a00", "#16a34a", "#b25fd1", "#e5383b", "#14a3b8", "#a0764a", "#e26aa8")
-_BLUE, _AMBER, _GREEN, _, _RED, *_ = _SERIES
+_SERIES = ("#3b78e7", "#c256c9", "#12a5a0", "#a9793f", "#7c6cf0", "#e2678f", "#7f9c2a", "#6b8299")
+_BLUE, _GREEN, _AMBER, _RED = _SERIES[0], "#16a34a", "#e08a00", "#e5383b"  # the last three are kept for verdicts
+_VERDICTS = {"improvement": _GREEN, "tie": _BLUE, "regression": _RED}
 _GREY = "#8a8f98"
 _LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
-_WIDTH, _HEIGHT = 5.6, 3.2
+_WIDTH, _HEIGHT = 5.2, 2.8
 
 
 class NothingToPlot(EvalkitError):
@@ -41,7 +42,7 @@ def draw(plots: Plots, kind: str | None, ax: "Axes | None" = None, *, pyplot: bo
     plots[kind](ax := figure.add_subplot())
     if ax.yaxis_inverted() and not ax.images:  # a plot of rows
         marks = max(len(ax.get_yticks()), 0.55 * len(ax.containers))
-        figure.set_figheight(max(2.2, 1.2 + 0.34 * marks))
+        figure.set_figheight(max(2.2 if pyplot else _HEIGHT, 1.2 + 0.3 * marks))
     if pyplot:
         from matplotlib import pyplot as plt
 
@@ -55,9 +56,11 @@ def intervals(ax: "Axes", table: pd.DataFrame, title: str, xlabel: str, colours:
     rows = pd.Index(table["row"].unique())
     series = list(table["series"].unique()) if "series" in table else [None]
     palette, handles = dict(zip(series, cycle(_SERIES))), {}
-    for at, (mark, label) in enumerate(zip(table.to_dict("records"), formatted("", table["value"]), strict=True)):
+    for at, (mark, label) in enumerate(
+        zip(table.to_dict("records"), formatted("delta" * ("delta" in table), table["value"]), strict=True)
+    ):
         name, value = mark.get("series"), mark["value"]
-        y = rows.get_loc(mark["row"]) + 0.7 * ((series.index(name) + 0.5) / len(series) - 0.5)  # type: ignore[operator]
+        y = rows.get_loc(mark["row"]) + 0.7 * ((series.index(name) + 0.5) / len(series) - 0.5)
         if pd.isna(value):
             ax.text(0.02, y, "no score", transform=ax.get_yaxis_transform(), va="center", size=8)
             continue
@@ -69,7 +72,9 @@ def intervals(ax: "Axes", table: pd.DataFrame, title: str, xlabel: str, colours:
         ax.annotate(label, where, offset, textcoords="offset points", ha=align, va="center", size=8)
     ax.set_yticks(range(len(rows)), _labels(rows), **_LITERAL)
     ax.set_ylim(len(rows) - 0.5, -0.7)
-    ax.margins(x=0.12)
+    ax.margins(x=0.12 if len(series) == 1 else 0.18)
+    for row in range(0, len(rows), 2) if len(series) > 1 else ():
+        ax.axhspan(row - 0.5, row + 0.5, color=_GREY, alpha=0.1, linewidth=0)
     _finish(ax, title, xlabel, "", handles if len(series) > 1 else {})
     ax.yaxis.grid(False)
 
@@ -82,9 +87,9 @@ def scores(ax: "Axes", table: pd.DataFrame, grader: str) -> None:
 
 def differences(ax: "Axes", table: pd.DataFrame, baseline: str, grader: str, margin: float) -> None:
     """`table` is a comparison's."""
-    colours = np.select([table["promotable"], table["verdict"] == "regression"], [_GREEN, _RED], _AMBER).tolist()
+    colours = [_VERDICTS.get(verdict, _AMBER) for verdict in table["verdict"]]
     marks = table.assign(row=table.index, value=table["delta"])
-    intervals(ax, marks, f"Difference from {short(baseline, 30)}", f"{grader}; right is better", colours)
+    intervals(ax, marks, f"Difference from {short(baseline, 18)}", f"{grader}; right is better", colours)
     ax.axvline(0, color=_GREY, linewidth=0.8, zorder=1)
     line = ax.axvline(margin, color=_GREY, linestyle="--", zorder=1)
     ax.update_datalim([(0, 0), (margin, 0)])
@@ -92,8 +97,10 @@ def differences(ax: "Axes", table: pd.DataFrame, baseline: str, grader: str, mar
     left, right = ax.get_xlim()
     ax.axvspan(left, margin, color=_RED, alpha=0.07, linewidth=0)
     ax.set_xlim(left, right)
-    ax.legend([line], [f"margin {margin:g}"], frameon=False, fontsize=8, loc="lower right", bbox_to_anchor=(1, 0.96))
-    ax.set_yticklabels([f"{n}\n{v}" for n, v in zip(_labels(table.index), table["verdict"], strict=True)], **_LITERAL)
+    ax.legend(
+        [line], [f"margin {margin:g}"], frameon=False, fontsize=8, loc="lower right", bbox_to_anchor=(1, 1), borderpad=0
+    )
+    ax.set_yticklabels([f"{n}\n({v})" for n, v in zip(_labels(table.index), table["verdict"], strict=True)], **_LITERAL)
 
 
 def cost(ax: "Axes", table: pd.DataFrame, grader: str) -> None:
@@ -132,7 +139,7 @@ def scatter(ax: "Axes", human: Any, checker: Any, name: str) -> None:
     cells = (40 * (points - points.min()) / (points.max() - points.min())).fillna(0).round()
     spots = points.groupby([cells["human"].to_numpy(), cells["checker"].to_numpy()])
     areas = 12 + spots.size() * min(12, 400 / spots.size().max())
-    ax.scatter(spots["human"].mean(), spots["checker"].mean(), areas, color=_BLUE, alpha=0.45, linewidths=0)
+    ax.scatter(spots["human"].mean(), spots["checker"].mean(), areas, color=_BLUE, alpha=0.6, linewidths=0)
     ax.margins(0.08)
     _finish(ax, f"{name} against people", "people's score", "checker's score")
 

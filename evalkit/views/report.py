@@ -25,7 +25,7 @@ class Memo:
     """A report's parts, in the order in which they are read. All of it is plain text."""
 
     about: View
-    """The subject: its title, status, facts, and a `lead` such as the reason for a stop."""
+    """The subject: its title, status, facts, and notes, and a `lead` such as the reason for a stop."""
     headline: str
     findings: Sequence[View] = ()
     plots: Plots
@@ -48,13 +48,13 @@ class Memo:
         return save(target, page.encode())
 
 
-def missing(results: pd.DataFrame, expected: int) -> View:
+def missing(results: pd.DataFrame, expected: int = 0) -> View:
     """The section on rows without a score. `expected` is how many pairs of candidate and case should have rows."""
     rows = results.reindex(columns=["candidate", "grader", "status", "reason"]).astype(object)
     lacking = results["score"].isna() if "score" in results else rows["status"].isin([*ERRORS, NOT_RUN])
     rows = rows[lacking].fillna({"status": "no score"}).fillna("")
-    groups = rows.groupby(["candidate", "grader", "status"], sort=False)["reason"]
-    table = groups.agg(rows="size", commonest_reason=lambda reasons: reasons.mode().iloc[0])
+    groups = rows.astype(str).groupby(["candidate", "grader", "status"], sort=False)["reason"]
+    table = pd.DataFrame({"rows": groups.size(), "commonest_reason": groups.agg(lambda reasons: reasons.mode()[0])})
     absent = expected - len(results[["candidate", "case_id"]].drop_duplicates())
     notes = [f"Rows without a score: {len(rows):,} of {len(results):,}. No mean includes them."] * bool(len(rows))
     notes += [f"Cases that have no row for a candidate: {absent:,}."] * (absent > 0)

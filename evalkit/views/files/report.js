@@ -1,6 +1,7 @@
 // The case browser. Users' and models' text enters the page only as text nodes.
 const PAGE = 20;
 const MOST_DIFF_CELLS = 1e6;
+const MOST_DIFF_CHARACTERS = 20_000; // longer outputs are compared by line
 const $ = (id) => document.getElementById(id);
 const tones = { won: "good", lost: "bad", ...JSON.parse($("tones").textContent) };
 
@@ -51,7 +52,7 @@ function filter() {
 // Differences
 
 const segmenter = new Intl.Segmenter(undefined, { granularity: "word" });
-const words = (text) => Array.from(segmenter.segment(text), (part) => part.segment);
+const words = (text) => text.length > MOST_DIFF_CHARACTERS ? text.split(/(?<=\n)/) : Array.from(segmenter.segment(text), (part) => part.segment);
 
 /** For both lists of words, which ones lie outside their longest common subsequence. */
 function changed(a, b) {
@@ -140,7 +141,7 @@ function card(item) {
       answered && text("output", texts[at]), own.flatMap((row) => grade(row, wording)));
   };
   const article = element("article", "",
-    element("h3", "", element("bdi", "", id), shown.filter(isTag).map(([name, value]) => element("small", "", `${name} `, element("bdi", "", value)))),
+    element("h3", "", element("bdi", "", id), shown.filter(isTag).map(([name, value]) => element("small", "", `${name}: `, element("bdi", "", value)))),
     shown.filter((field) => !isTag(field)).map(([name, value]) => element("div", "field", element("span", "", name), text("", value))),
     element("div", "panes", panes.map(pane)));
   return Object.assign(article, { tabIndex: -1 });
