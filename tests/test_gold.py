@@ -111,6 +111,16 @@ def test_items_without_judgements_can_only_be_a_draft(lab):
     assert lab.golds.empty
 
 
+def test_a_gold_set_is_plotted_and_reported(lab, tmp_path):
+    labelled = lab.add_gold("labels", judged())
+    scored = lab.add_gold("scores", [{"system": name, "case_id": 1, "score": n} for n, name in enumerate("ab")])
+    rows = [[label.get_text() for label in gold.plot().get_yticklabels()] for gold in (labelled, scored)]
+    assert rows == [["fail", "pass"], ["b", "a"]]
+    assert "poor 39" in labelled.report(tmp_path / "g.html").read_text(encoding="utf-8")
+    with pytest.raises(ek.EvalkitError, match="Label some first"):
+        lab.add_gold("draft", unjudged(), draft=True).plot()
+
+
 def test_a_read_only_lab_takes_no_labels(lab):
     lab.add_gold("g", unjudged(), draft=True)
     draft = ek.Lab(lab.path, read_only=True).get_gold("g")

@@ -13,14 +13,19 @@ from evalkit.core.errors import InputError, not_found
 from evalkit.core.forms import Form, check_number, digest, to_json
 from evalkit.core.status import ERRORS, NOT_RUN, RUNNING
 from evalkit.readers.checkpoints import CHECKPOINT, EVALUATIONS, checkpoint_lines
-from evalkit.readers.questions import BOOLEAN, CHOICE, SCORE, UNKNOWN, Questions
+from evalkit.readers.questions import BOOLEAN, CHOICE, Questions
+from evalkit.runs.judgement_memos import answer_plots, answers_memo, tally
 from evalkit.runs.run import Run
 from evalkit.store import datasets
 from evalkit.store.database import Row
 from evalkit.store.journal import IN_FLIGHT, UNCERTAIN
 from evalkit.views.display import View, dollars
+from evalkit.views.plots import Plots
+from evalkit.views.report import Memo
 
 _UNCERTAIN_COLUMNS = ["case_id", "possible_cost", "reason"]
+# A request is logged before it goes, and a stop can come in between.
+_SENT = "requests WHERE run = ? AND coalesce(error, '') NOT IN ('not run', 'not sent, because the run was stopping')"
 
 
 def fingerprint(case: Row, shared: Questions | None, model: str) -> str:
@@ -73,9 +78,9 @@ class Answers(Run):
     @property
     def retries(self) -> pd.DataFrame:
         """Each attempt after a request's first: `case_id attempt status cost`, and the `reason` that it was needed."""
-        attempts = """SELECT number, case_id, row_number() OVER same AS attempt, status, cost,
+        attempts = f"""SELECT number, case_id, row_number() OVER same AS attempt, status, cost,
                              coalesce(lag(error) OVER same, 'it was interrupted') AS reason
-                      FROM requests WHERE run = ? WINDOW same AS (PARTITION BY fingerprint ORDER BY number)"""
+                      FROM {_SENT} WINDOW same AS (PARTITION BY fingerprint ORDER BY number)"""
         later = self._store.frame(f"SELECT * FROM ({attempts}) WHERE attempt > 1 ORDER BY number", self.id)
         return later.drop(columns="number")
 
@@ -169,7 +174,7 @@ class Answers(Run):
             "failed": len(_failed(outputs)),
             "missing": len(_missing(outputs)),
             "reused": int((outputs["finish_reason"] == FROM_CHECKPOINT).sum()),
-            "ai_requests": self._store.tuples("SELECT count(*) FROM requests WHERE run = ?", self.id)[0][0],
+            "ai_requests": self._store.tuples(f"SELECT count(*) FROM {_SENT}", self.id)[0][0],
         }
 
     def _answered_by(self) -> list[str]:
@@ -177,11 +182,17 @@ class Answers(Run):
         named = "SELECT DISTINCT answered_by FROM requests WHERE run = ? AND answered_by IS NOT NULL ORDER BY 1"
         return [name for (name,) in self._store.tuples(named, self.id)]
 
+    def _plots(self, table: pd.DataFrame, grader: str | None) -> Plots:
+        return answer_plots(self)
+
+    def _memo(self) -> Memo:
+        return answers_memo(self)
+
     def _view(self) -> View:
         outputs, uncertain = self.outputs, self.uncertain
         answers, errors = _long(_answered(outputs)), _failed(outputs)
         facts = {name.replace("ai_", ""): f"{count:,}" for name, count in self._counts(outputs).items()}
-        notes = list(filter(None, [self.stop_reason]))
+        notes = []
         if len(uncertain):
             notes.append(
                 f"{len(uncertain):,} requests have an unknown outcome, and may have cost "
@@ -191,13 +202,14 @@ class Answers(Run):
             notes.append(f"More than one model answered: {', '.join(models)}.")
         if (answers["type"] == BOOLEAN).any():
             notes.append("A boolean answer is the evaluator's own probability of yes. It is not calibrated.")
-        tables = {"By question": _by_question(answers), "First errors": errors.head()}
+        tables = {"By question": tally(answers).drop(columns=["low", "high"]), "First errors": errors.head()}
         return View(
             title=f"Answers of run {self.id}" + (f" ({self.name})" if self.name else ""),
             status=self.status,
             facts={"evaluator": self.evaluator, **facts, "cost": dollars(self.cost)},
             tables={caption: table for caption, table in tables.items() if len(table)},
             notes=notes,
+            lead=self.stop_reason or "",
         )
 
 
@@ -221,17 +233,3 @@ def _long(answered: Mapping[str, Form]) -> pd.DataFrame:
         for question, given in answers.items()
     ]
     return pd.DataFrame(rows, columns=["case_id", "question", "type", "answer", "probabilities"])
-
-
-def _by_question(answers: pd.DataFrame) -> pd.DataFrame:
-    rows = []
-    for (question, kind), given in answers.groupby(["question", "type"], sort=False)["answer"]:
-        if kind == CHOICE:
-            tally = given.value_counts().rename({UNKNOWN: f"{UNKNOWN} (insufficient evidence)"})
-            summary = ", ".join(f"{count:,} {option}" for option, count in tally.items())
-        elif kind == SCORE:
-            summary = f"mean {given.mean():.2f}, from {given.min():.2f} to {given.max():.2f}"
-        else:
-            summary = f"{(given >= 0.5).sum():,} at 0.5 or above, {(given < 0.5).sum():,} below"
-        rows.append((question, kind, len(given), summary))
-    return pd.DataFrame(rows, columns=["question", "type", "answered", "answers"])

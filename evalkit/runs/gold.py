@@ -1,8 +1,10 @@
 """A stored gold set, as users hold it: a draft while it is labelled, then sealed for good."""
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -11,11 +13,16 @@ from evalkit.core.forms import Form, check_text
 from evalkit.readers.gold import COLUMNS, JUDGEMENTS, read_gold
 from evalkit.readers.tables import read_table
 from evalkit.readers.values import brief, plain
+from evalkit.runs.judgement_memos import gold_memo, gold_plots
 from evalkit.runs.labels import Labelling, Sample
 from evalkit.store import labels, named
 from evalkit.store.database import Row, Store
 from evalkit.store.labels import Item
 from evalkit.views.display import View
+from evalkit.views.plots import draw
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class GoldSet(Labelling):
@@ -80,6 +87,14 @@ class GoldSet(Labelling):
         labels.seal(self._store, self.id, items, _items_of(read_gold(_merged(judged))))
         vars(self).pop("_rows", None)
         return self
+
+    def plot(self, kind: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+        """The mean `"scores"` by system, or the shares of the `"labels"`."""
+        return draw(gold_plots(self), kind, ax)
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Writes one self-contained HTML file with every judged output."""
+        return gold_memo(self).write(path)
 
     @cached_property
     def _rows(self) -> dict[str, Row]:  # type: ignore[override]
