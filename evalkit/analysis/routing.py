@@ -1,13 +1,16 @@
 """Which endpoint serves a model best, going by the lab's own runs."""
 
+from collections.abc import Iterator
 from math import isfinite, nan
+from typing import NamedTuple
 
 import numpy as np
 import orjson
 import pandas as pd
+from numpy.typing import NDArray
 
 from evalkit.core.errors import InputError, NotFound
-from evalkit.core.forms import check_number
+from evalkit.core.forms import Form, check_number
 from evalkit.core.status import COMPLETED
 from evalkit.models.endpoints import Directory
 from evalkit.runs.plan import PLAIN
@@ -16,29 +19,55 @@ from evalkit.runs.tables import Tables
 from evalkit.stats.means import range_of
 from evalkit.store.database import Store
 
+_ROUNDING = 1e-12
+
+
+class _Measured(NamedTuple):
+    mean: float
+    scores: NDArray[np.float64]
+    grader: Form
+    run: int
+    dataset: str
+
 
 def quality(store: Store) -> pd.DataFrame:
-    """Only candidates written as `model@endpoint` count, since a bare model does not choose its endpoint."""
-    found: dict[str, tuple[object, ...]] = {}
+    latest = _latest(store)
+    # A grader with no fixed range is scaled over all the scores it gave. By its own alone, every run would look alike.
+    pooled: dict[str, list[NDArray[np.float64]]] = {}
+    for found in latest.values():
+        pooled.setdefault(found.grader["name"], []).append(found.scores)
+    scores = {name: np.concatenate(parts) for name, parts in pooled.items()}
+    rows = []
+    for (model, endpoint), found in sorted(latest.items()):
+        low, high = range_of(scores[found.grader["name"]], scale_of(found.grader))
+        gain = high - found.mean if found.grader["lower_is_better"] else found.mean - low
+        rows.append((model, endpoint, gain / (high - low), found.run, found.dataset))
+    return pd.DataFrame(rows, columns=["model", "endpoint", "quality", "run_id", "dataset"]).astype({"quality": float})
+
+
+def _latest(store: Store) -> dict[tuple[str, str], _Measured]:
+    found: dict[tuple[str, str], _Measured] = {}
     completed = """SELECT runs.id, datasets.name, plan FROM runs JOIN datasets ON datasets.id = runs.dataset
                    WHERE status = ? AND kind = ? ORDER BY runs.id DESC"""
     for run, dataset, stored in store.tuples(completed, COMPLETED, PLAIN):
         plan = orjson.loads(stored)
-        steps = {index: form["steps"] for index, form in enumerate(plan["candidates"]) if "steps" in form}
-        targets = {index: own[0]["model"] for index, own in steps.items() if len(own) == 1 and "@" in own[0]["model"]}
-        if set(targets.values()) <= found.keys():
+        wanted = [(index, place) for index, place in _places(plan) if place not in found]
+        if not wanted:
             continue
-        tables, grader = Tables(store, run), plan["graders"][0]
-        means = tables.by_case(tables.results(texts=False), 0)
-        low, high = range_of(means, scale_of(grader))
-        for index, target in targets.items():
-            scaled = (weighted_mean(means[index], tables.cases["weight"].to_numpy()) - low) / (high - low)
-            if isfinite(scaled):
-                model, _, endpoint = target.rpartition("@")
-                found.setdefault(
-                    target, (model, endpoint, 1 - scaled if grader["lower_is_better"] else scaled, run, dataset)
-                )
-    return pd.DataFrame(sorted(found.values()), columns=["model", "endpoint", "quality", "run_id", "dataset"])
+        tables = Tables(store, run)
+        scores = tables.by_case(tables.results(texts=False), 0)
+        for index, place in wanted:
+            if isfinite(mean := weighted_mean(scores[index], tables.cases["weight"].to_numpy())):
+                found.setdefault(place, _Measured(mean, scores[index], plan["graders"][0], run, dataset))
+    return found
+
+
+def _places(plan: Form) -> Iterator[tuple[int, tuple[str, str]]]:
+    """Only candidates written as `model@endpoint` count, since a bare model does not choose its endpoint."""
+    for index, form in enumerate(plan["candidates"]):
+        if len(steps := form.get("steps", ())) == 1 and "@" in steps[0]["model"]:
+            model, _, endpoint = plan["routes"][steps[0]["model"]].rpartition("@")
+            yield index, (model, endpoint)
 
 
 def route(store: Store, model: str, sort: str, min_quality: float | None) -> pd.DataFrame:
@@ -56,7 +85,7 @@ def route(store: Store, model: str, sort: str, min_quality: float | None) -> pd.
     if not rows:
         raise NotFound(f"No endpoint is known to serve {model!r}. Name it in add_endpoint(..., models=[...]).")
     table = pd.DataFrame(rows, columns=["endpoint", "quality", "price"]).sort_values("price", kind="stable")
-    table = table[~(table["quality"] < (min_quality or 0))].reset_index(drop=True)
+    table = table[~(table["quality"] < (min_quality or 0) - _ROUNDING)].reset_index(drop=True)
     order, places = np.arange(len(table)), table["quality"].dropna()
     if sort == "quality":  # an unmeasured endpoint keeps the place that its price gives it
         order[places.index] = places.sort_values(ascending=False, kind="stable").index

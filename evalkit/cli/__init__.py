@@ -1,17 +1,14 @@
 """The `evalkit` command. Its modules load nothing slow until a command runs, so that help comes at once."""
 
-import os
 import sys
 import traceback
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Any
 
-import evalkit as ek
 from evalkit.cli import deciding, demo, measuring, notebooks, running, stored
-from evalkit.cli.commands import Access, Command, build_parser
+from evalkit.cli.commands import Access, Command, build_parser, open_lab
 from evalkit.cli.terminal import Exit, Outcome, say, show
 from evalkit.core.errors import EvalkitError, PromotionRefused
 
@@ -24,13 +21,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     command, as_json = options.pop("command"), options.pop("json", False)
     try:
         with redirect_stdout(sys.stderr), warnings.catch_warnings():  # stdout is for the result alone
-            warnings.showwarning = lambda message, *_: say(f"Warning: {message}")  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: say(f"Warning: {message}")
             result = _call(command, options)
         outcome = result if isinstance(result, Outcome) else Outcome(result)
         show(outcome, as_json=as_json)
         return outcome.code
     except KeyboardInterrupt:
-        say("Interrupted. If a run had begun, it is saved: see `evalkit run list` and `evalkit run resume`.")
+        print("Interrupted. A run that had begun is saved, for `evalkit run resume`.", file=sys.stderr)
         return Exit.INTERRUPTED
     except (EvalkitError, OSError) as error:
         say(f"evalkit: {error}", *command.hints(str(error)))
@@ -43,12 +40,4 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _call(command: Command, options: dict[str, Any]) -> Any:
     if command.access is Access.NONE:
         return command.handler(**options)
-    from evalkit.store.database import FILE_NAME
-
-    folder = Path(options.pop("lab", None) or os.environ.get("EVALKIT_LAB") or "labs/default").expanduser()
-    if command.access is not Access.CREATE and not (folder / FILE_NAME).exists():
-        raise EvalkitError(
-            f"There is no lab in {folder.resolve()}. Point --lab or EVALKIT_LAB at one, "
-            "or begin one with `evalkit dataset create`."
-        )
-    return command.handler(ek.Lab(folder, read_only=command.access is Access.READ), **options)
+    return command.handler(open_lab(options.pop("lab", None), command.access), **options)

@@ -5,14 +5,22 @@ An option that is not given is not passed on, so every default is the Python cal
 
 import argparse
 import json
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from pathlib import Path
 from textwrap import indent
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from evalkit import __version__
+from evalkit.core.errors import NotFound
+
+if TYPE_CHECKING:
+    from evalkit.lab import Lab
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 OVERVIEW = """\
 From cases to a verdict:
@@ -41,6 +49,19 @@ class Access(Enum):
     """What a command does to the lab, which is its handler's first argument unless that is NONE."""
 
     NONE, READ, WRITE, CREATE = range(4)
+
+
+def open_lab(given: str | None, access: Access) -> "Lab":
+    from evalkit.lab import Lab
+    from evalkit.store.database import FILE_NAME
+
+    folder = Path(given or os.environ.get("EVALKIT_LAB") or "labs/default").expanduser()
+    if access is not Access.CREATE and not (folder / FILE_NAME).exists():
+        raise NotFound(
+            f"There is no lab in {folder.resolve()}. Point --lab or EVALKIT_LAB at one, "
+            "or begin one with `evalkit dataset create`."
+        )
+    return Lab(folder, read_only=access is Access.READ)
 
 
 class Option:
@@ -80,10 +101,10 @@ class Command:
 class Commands(list[Command]):
     def add(
         self, name: str, about: str, access: Access, examples: Sequence[str], *options: Option | OneOf
-    ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    ) -> Callable[[Handler], Handler]:
         """Declares a handler. Each example is what follows the command's name."""
 
-        def declare(handler: Callable[..., Any]) -> Callable[..., Any]:
+        def declare(handler: Handler) -> Handler:
             self.append(Command(name, about, access, examples, options, handler))
             return handler
 
@@ -103,7 +124,7 @@ def name_or_json(text: str) -> Any:
 
 def build_parser(commands: Sequence[Command]) -> argparse.ArgumentParser:
     about = "Decide whether a model, prompt or workflow may replace the one in production."
-    root = _parser(argparse.ArgumentParser, about, OVERVIEW, prog="evalkit")
+    root: argparse.ArgumentParser = _parser(argparse.ArgumentParser, about, OVERVIEW, prog="evalkit")
     root.add_argument("--version", action="version", version=f"evalkit {__version__}")
     branches = {"": _branch(root)}
     for command in commands:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import evalkit as ek
 from evalkit.cli.commands import Access, Commands, Option, name_or_json
 from evalkit.cli.stored import KEY, YES, deleted, list_all
-from evalkit.cli.terminal import Exit, Outcome, confirm, described, flat
+from evalkit.cli.terminal import Exit, Outcome, confirm, described
 from evalkit.core.errors import InputError
 from evalkit.core.status import FAILED, STOPPED
 
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 commands = Commands()
 
-TABLES = "results outputs scores regressions requests missions history summary rules by_rule by_tag".split()
+TABLES = """results outputs scores regressions requests missions
+            history summary rules by_rule by_tag answers errors retries uncertain""".split()
 _TABLES_HELP = f"One of: {', '.join(TABLES)}."
 _GRADER_HELP = """A type, such as exact or chrf, or its JSON form, such as '{"type": "regex", "pattern": "^OK"}'."""
 
@@ -36,6 +37,7 @@ SPENDING = (
     Option("--concurrency", "N", "The most requests in flight.", type=int),
     Option("--no-progress", None, "Hide the progress bar.", dest="progress", action="store_false"),
 )
+REPLAY = Option("--replay-uncertain", None, "Send typed questions again that may have been billed already.")
 RUN_NAME = Option("--name", "NAME", "With a name, the same command returns or resumes the run, and pays nothing twice.")
 PLANNING = (
     RUN_NAME,
@@ -78,7 +80,9 @@ def confirm_estimate(lab: Lab, dataset: str, entrants: Sequence[Any], **options:
 
 def run_outcome(run: Run) -> Outcome:
     fields = "id name kind status stop_reason cost budget started_at candidates scores"
-    extra = {field: getattr(run, field) for field in ("winner", "summary") if hasattr(type(run), field)}
+    extra = {
+        field: getattr(run, field) for field in ("winner", "summary", "counts", "answers") if hasattr(type(run), field)
+    }
     data = described(run, fields, dataset=run.dataset.name, dataset_id=run.dataset.id, **extra)
     return Outcome(run, data, {STOPPED: Exit.STOPPED, FAILED: Exit.FAILED}.get(data["status"], Exit.DONE))
 
@@ -168,6 +172,7 @@ def rules(lab: Lab, dataset: str, candidate: str, judge: str, yes: bool = False,
     ["7 --budget 5 --yes", "nightly --function app:answer"],
     KEY,
     FUNCTION,
+    REPLAY,
     *SPENDING,
     YES,
 )
@@ -209,7 +214,7 @@ def show_run(lab: Lab, key: str, table: str | None = None) -> Outcome:
     Option("--table", "TABLE", f"{_TABLES_HELP} By default, results.", choices=TABLES),
 )
 def export(lab: Lab, key: str, out: str, table: str = "results") -> Outcome:
-    ek.export(flat(show_run(lab, key, table).shown), out)
+    ek.export(show_run(lab, key, table).shown, out)
     return wrote(out)
 
 

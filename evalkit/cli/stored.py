@@ -144,7 +144,10 @@ def create_candidate(
 
 def list_all(table: str, lab: Lab) -> Outcome:
     listing = getattr(lab, table)
-    return Outcome(listing.drop(columns=["hash", "reason", "stop_reason", "finished_at"], errors="ignore"), listing)
+    return Outcome(
+        listing.drop(columns=["hash", "reason", "stop_reason", "finished_at", "steps", "members"], errors="ignore"),
+        listing,
+    )
 
 
 def show_saved(kind: str, lab: Lab, key: str) -> dict[str, Any]:
@@ -152,10 +155,10 @@ def show_saved(kind: str, lab: Lab, key: str) -> dict[str, Any]:
     found = [row for field in ("name", "id") for row in rows if str(row[field]) == key]
     if not found:
         raise not_found(kind, key, [row["name"] for row in rows])
-    whole: dict[str, Any] = found[0]
-    if kind == "endpoint":
-        return whole
-    return {field: whole[field] for field in ("id", "name", "updated")} | getattr(lab, f"get_{kind}")(key).form()
+    row: dict[str, Any] = found[0]
+    if kind != "endpoint":
+        row = {field: row[field] for field in ("id", "name", "updated")} | getattr(lab, f"get_{kind}")(key).form()
+    return row
 
 
 def delete_saved(kind: str, lab: Lab, key: str, yes: bool = False) -> Outcome:

@@ -1,15 +1,13 @@
 """What the command prints, asks and exits with."""
 
 import os
-import re
+import shutil
 import sys
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
 from evalkit.core.errors import RunRefused
-
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 class Exit(IntEnum):
@@ -36,8 +34,10 @@ def described(thing: Any, fields: str, **more: Any) -> dict[str, Any]:
 
 
 def printable(text: str) -> str:
-    """Spells out control characters, which would steer a terminal and which XML cannot hold."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+    """Without the characters that would steer a terminal, or that XML cannot hold."""
+    from evalkit.views.cells import visible
+
+    return visible(text).translate({0xFFFE: 0xFFFD, 0xFFFF: 0xFFFD})
 
 
 def say(*lines: object) -> None:
@@ -68,29 +68,20 @@ def show(outcome: Outcome, *, as_json: bool) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def flat(table: Any) -> Any:
-    """A DataFrame with its index as a column, if that has a name."""
-    return table.reset_index(drop=not any(table.index.names))
-
-
 def _text(shown: Any) -> str:
-    if isinstance(shown, dict):
-        return _json(shown).decode()
+    from evalkit.views.grid import Grid
+
     if not hasattr(shown, "to_string"):
-        return str(shown)
-    if shown.empty:
-        return "There are none."
-    table = flat(shown)
-    for column in table.select_dtypes("datetimetz"):
-        table[column] = table[column].dt.strftime("%Y-%m-%d %H:%M %Z")
-    for column in table.select_dtypes(["object", "string"]):
-        table[column] = table[column].fillna("")
-    return str(table.to_string(index=False, na_rep="", max_colwidth=60, float_format="{:.6g}".format))
+        return _json(shown).decode() if isinstance(shown, dict) else str(shown)
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize  # a pipe gets a line a row
+    return Grid(shown).text(width) if len(shown) else "There are none."
 
 
 def _json(data: Any) -> bytes:
     import orjson
     import pandas as pd
+
+    from evalkit.views.cells import flat
 
     def plain(value: Any) -> Any:
         if isinstance(value, pd.DataFrame):
