@@ -94,6 +94,17 @@ def test_a_draft_takes_labels_until_it_is_sealed(lab):
     assert lab.add_gold("g", unjudged(), draft=True).id == draft.id
 
 
+def test_a_draft_does_not_show_whose_output_an_item_is(lab):
+    rows = [{"system": name, "case_id": n, "output": f"{name[0]}{n}"} for name in ("ours", "theirs") for n in range(20)]
+    draft = lab.add_gold("g", rows, draft=True)
+    assert not any(name in draft.items.to_csv() for name in ("ours", "theirs"))
+    assert 4 < draft.items["output"][:20].str.startswith("o").sum() < 16
+    draft.read_sheet(draft.items.assign(score=draft.items["output"].str[1:]))
+    draft.label("ours/0", score=99)
+    assert draft.labelled.keys() == set(draft.items["id"])
+    assert draft.seal().ratings["score"].tolist() == [99, *range(1, 20), *range(20)]
+
+
 def test_a_correction_changes_the_score_that_follows_from_the_label(lab):
     first = lab.add_gold("g", judged(4))
     correction = lab.add_gold("g", first, draft=True)

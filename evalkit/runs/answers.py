@@ -13,7 +13,7 @@ from evalkit.core.errors import InputError, not_found
 from evalkit.core.forms import Form, check_number, digest, to_json
 from evalkit.core.status import ERRORS, NOT_RUN, RUNNING
 from evalkit.readers.checkpoints import CHECKPOINT, EVALUATIONS, checkpoint_lines
-from evalkit.readers.questions import BOOLEAN, CHOICE, Questions
+from evalkit.readers.questions import BOOLEAN, CHOICE, MOST_QUESTIONS, Questions
 from evalkit.runs.judgement_memos import answer_plots, answers_memo, tally
 from evalkit.runs.run import Run
 from evalkit.store import datasets
@@ -200,6 +200,8 @@ class Answers(Run):
             )
         if len(models := self._answered_by()) > 1:
             notes.append(f"More than one model answered: {', '.join(models)}.")
+        if (asked := answers["question"].nunique()) > MOST_QUESTIONS:
+            notes.append(f"Only the first {MOST_QUESTIONS} of {asked:,} questions are tallied.")
         if (answers["type"] == BOOLEAN).any():
             notes.append("A boolean answer is the evaluator's own probability of yes. It is not calibrated.")
         tables = {"By question": tally(answers).drop(columns=["low", "high"]), "First errors": errors.head()}

@@ -14,7 +14,7 @@ from evalkit.readers.gold import COLUMNS, JUDGEMENTS, read_gold
 from evalkit.readers.tables import read_table
 from evalkit.readers.values import brief, plain
 from evalkit.runs.judgement_memos import gold_memo, gold_plots
-from evalkit.runs.labels import Labelling, Sample
+from evalkit.runs.labels import Labelling, Sample, blind_id
 from evalkit.store import labels, named
 from evalkit.store.database import Row, Store
 from evalkit.store.labels import Item
@@ -67,7 +67,11 @@ class GoldSet(Labelling):
 
     @property
     def labelled(self) -> dict[str, Form]:
-        return {row["id"]: judged for row, judged in reversed(self._stored()) if judged}
+        found: dict[str, Form] = {}
+        for row, judged in self._stored():
+            if judged:
+                found.setdefault(_shown_id(row), judged)
+        return found
 
     def to_dicts(self) -> list[Row]:
         """The ratings as plain records. Through this, a gold set can stand wherever a table is read."""
@@ -98,7 +102,14 @@ class GoldSet(Labelling):
 
     @cached_property
     def _rows(self) -> dict[str, Row]:  # type: ignore[override]
-        return {row["id"]: row | {"position": position} for position, (row, _) in enumerate(self._stored())}
+        rows = [row | {"id": _shown_id(row), "position": at} for at, (row, _) in enumerate(self._stored())]
+        if any("system" in row for row in rows):  # files list one system's outputs together
+            rows.sort(key=lambda row: blind_id(row["id"]))
+        return {row["id"]: row for row in rows}
+
+    def _item(self, given: str) -> str:
+        """A correction may name an item by its id in `ratings`."""
+        return blind if given not in self._rows and (blind := blind_id(given)) in self._rows else given
 
     def _stored(self) -> list[Item]:
         return labels.gold_items(self._store, self.id)
@@ -120,6 +131,12 @@ class GoldSet(Labelling):
         shown = ratings.head().filter(["id", "input", "output", "other_output", "score", "label", "serious"])
         notes = [f"Read as {self.read_as}."]
         return View(f"Gold set {self.name}", "sealed", facts | {"hash": digest[:12]}, {"First items": shown}, notes)
+
+
+def _shown_id(row: Row) -> str:
+    """An id made from the system's name would give that away."""
+    item: str = row["id"]
+    return blind_id(item) if item.startswith(f"{row.get('system')}/") else item
 
 
 def add_gold(store: Store, name: str, source: Any, *, draft: bool, sheet: str | int | None) -> GoldSet:

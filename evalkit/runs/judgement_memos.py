@@ -9,7 +9,7 @@ import pandas as pd
 
 from evalkit.core.status import NOT_RUN
 from evalkit.readers.gold import by_item, read_gold
-from evalkit.readers.questions import BOOLEAN, CHOICE, UNKNOWN
+from evalkit.readers.questions import BOOLEAN, CHOICE, MOST_QUESTIONS, UNKNOWN
 from evalkit.runs import memo
 from evalkit.stats.means import mean_interval
 from evalkit.views import plots
@@ -27,7 +27,8 @@ _INSUFFICIENT = " (insufficient evidence)"
 
 
 def tally(answers: pd.DataFrame) -> pd.DataFrame:
-    """`question type answer cases share low high`, with each answer put into words."""
+    """`question type answer cases share low high`, for the first 100 questions, with each answer put into words."""
+    answers = answers[answers["question"].isin(answers["question"].unique()[:MOST_QUESTIONS])]
     tables = [
         _shares(given.map(partial(_in_words, kind))).assign(question=question, type=kind)
         for (question, kind), given in answers.groupby(["question", "type"], sort=False)["answer"]

@@ -55,7 +55,7 @@ class Labelling(Displayed):
     def label(self, id: str | int, *, score: float | None = None, label: Any = None, errors: Any = None) -> None:
         """Replaces the item's judgement, or clears it if none is given. `errors=[]` says that there are no errors."""
         try:
-            judged = self._judgement(item := as_text(id), score, label, errors)
+            judged = self._judgement(item := self._item(as_text(id)), score, label, errors)
         except InputError as error:
             raise InputError(f"The label was not saved: {error}.") from None
         self._save({item: judged})
@@ -77,6 +77,9 @@ class Labelling(Displayed):
         """Saves a filled-in sheet's labels, all or none, and counts them. A blank row changes nothing."""
         self._save(found := read_sheet(source, self._judgement))
         return len(found)
+
+    def _item(self, given: str) -> str:
+        return given
 
     def _holds_nothing_new(self, path: str | os.PathLike[str], saved: Mapping[str, Form]) -> bool:
         try:
@@ -135,6 +138,11 @@ class Sample(Labelling):
         return View(f"Blind sample of run {self._run}", "", facts, {"First items": self.items.head()})
 
 
+def blind_id(*parts: str) -> str:
+    """Tells a person nothing. The letters keep a spreadsheet from reading it as a number."""
+    return "item-" + digest(parts).hex()[:12]
+
+
 def sample_for_labels(store: Store, run: int, n: int, *, seed: int = 0) -> Sample:
     """The same `n` and `seed` give the same sample, and a larger `n` adds to it."""
     check_number("n", n or 0, 1, whole=True)
@@ -151,8 +159,7 @@ def sample_for_labels(store: Store, run: int, n: int, *, seed: int = 0) -> Sampl
     cases = {case.case_id: case for case in load_cases(store, tables.dataset)}
     rows = [
         {
-            # The letters keep a spreadsheet from reading it as a number.
-            "id": "item-" + digest([tables.plan["hash"], candidate, case_id, output]).hex()[:12],
+            "id": blind_id(tables.plan["hash"], candidate, case_id, output),
             "system": candidate,
             "case_id": case_id,
             **{column: cases[case_id].get(column) for column in ("input", "expected", "source_lang", "target_lang")},
