@@ -53,7 +53,7 @@ def test_only_completed_plain_runs_count(lab, measure, provider):
     assert measure(["m@a", "missing@b"], 10).status == "failed"
     options = {"budget": 1, "progress": False}
     assert lab.race("numbers", ["m@b"], baseline="m@a", graders=ek.Exact(), **options).status == "completed"
-    provider.models["judge"] = lambda seen: '{"verdict": "pass"}'
+    provider.models["m"] = provider.models["judge"] = lambda seen: '{"verdict": "pass"}'
     rules = lab.add_dataset("rules", [{"input": "1", "rules": ["Be brief."]}])
     assert lab.verify_rules(rules, "m@a", judge="judge@a", **options).status == "completed"
     assert qualities(lab) == {"a": 0.5}

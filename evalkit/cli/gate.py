@@ -62,7 +62,7 @@ def markdown(comparison: Comparison) -> str:
         f"| Candidate | Verdict | Promotable | Cases | Difference | {100 * comparison.confidence:g}% interval |",
         "|---|---|---|--:|--:|--:|",
         *rows,
-        *(f"\nOn {_escaped(v.candidate)}: {_escaped(v.reason)}" for v in verdicts),
+        *(f"\nFor {_escaped(v.candidate)}: {_escaped(v.reason)}" for v in verdicts),
     ]
     return "\n".join(lines) + "\n\n"
 
