@@ -1,0 +1,105 @@
+"""From a run to a decision: compare with a baseline, promote, export the report."""
+
+from pathlib import Path
+
+import ipywidgets as w
+
+from evalkit.analysis.comparison import Comparison
+from evalkit.core.status import COMPLETED
+from evalkit.lab import Lab
+from evalkit.runs.plan import PLAIN
+from evalkit.runs.run import Run
+from evalkit.widgets.calls import Call, stand_in
+from evalkit.widgets.controls import Outcome, button, column, field, note, number, offer, row, show, styled, watch
+
+_EARLIER_RUNS = 5
+
+
+class Decision(w.Box):  # type: ignore[misc]
+    def __init__(self, lab: Lab) -> None:
+        self._lab, self._calls = lab, stand_in("lab", lab)
+        self._baseline, self._margin = w.Dropdown(description="Baseline"), field("Margin", "0", classes="narrow")
+        self._verdicts, self._promotion, self._why_not = Outcome(), Outcome(), w.HTML()
+        self._candidate, self._to = w.Dropdown(description="Candidate"), field("Production name")
+        self._promote_button, self._export = button("Promote", self._promote, "primary"), Export("comparison")
+        promoting = row(self._candidate, self._to, self._promote_button)
+        self._next = column(promoting, self._why_not, self._promotion, self._export)
+        hint = w.HTML(note("-0.02 allows a loss of 0.02, and 0.02 asks for a win of 0.02."))
+        asking = row(self._baseline, self._margin, button("Compare", self._compare, "primary"), hint)
+        super().__init__([asking, self._verdicts, self._next])
+        styled(self, "column")
+        watch([self._baseline, self._margin], self.withdraw)
+        watch([self._candidate], self._check)
+
+    def enter(self, run: Run) -> None:
+        self._run, self._baselines = run, self._possible_baselines(run)
+        offer(self._baseline, list(self._baselines))
+        race = run.plan["options"]
+        self._baseline.value = race.get("baseline", next(iter(self._baselines)))
+        self._margin.value, self._to.value = str(race.get("margin", "")), run.dataset.name or ""
+        self.withdraw()
+
+    def withdraw(self) -> None:
+        self._verdicts.value = self._promotion.value = ""
+        self._promote_button.disabled = True
+        show(self._next, False)
+
+    def _possible_baselines(self, run: Run) -> dict[str, tuple[int, str | Call]]:
+        """By label, the run that has each baseline's results: this one, or one of the latest on the same cases."""
+        found: dict[str, tuple[int, str | Call]] = {name: (run.id, name) for name in run.candidates}
+        if run.kind == PLAIN:
+            for name in self._lab.promotions["name"]:
+                found[f"{name} (in production)"] = run.id, self._calls.get_production(name)
+            runs = self._lab.runs
+            alike = (runs["dataset_id"] == run.dataset.id) & (runs["kind"] == PLAIN) & (runs["status"] == COMPLETED)
+            for earlier in runs["id"][alike & (runs["id"] < run.id)].tolist()[::-1][:_EARLIER_RUNS]:
+                found |= {f"{name} (run {earlier})": (earlier, name) for name in self._lab.get_run(earlier).candidates}
+        return found
+
+    def _compare(self) -> None:
+        self.withdraw()
+        with self._verdicts.action("Comparing…"):
+            (source, baseline), margin = (
+                self._baselines[self._baseline.value],
+                number("The margin", self._margin.value) or 0,
+            )
+            if source == self._run.id:
+                self._call = self._calls.get_run(source).compare(baseline, margin=margin)
+            else:
+                self._call = self._calls.compare([source, self._run.id], baseline=baseline, margin=margin)
+            self._comparison: Comparison = self._verdicts.make(self._call)
+            self._verdicts.add(self._comparison._repr_html_())
+            offer(self._candidate, list(self._comparison))
+            self._candidate.value = max(self._comparison, key=lambda name: self._comparison[name].promotable)
+            self._check()
+            self._export.enter(self._call, f"comparison-{self._run.id}.html")
+            show(self._next)
+
+    def _check(self) -> None:
+        if (name := self._candidate.value) is not None:
+            verdict = self._comparison[name]
+            why_not = "" if verdict.promotable else f"{name} cannot be promoted. {verdict.reason}"
+            why_not = why_not or "The lab is read-only." * self._lab.read_only
+            self._why_not.value, self._promote_button.disabled = note(why_not, "warn"), bool(why_not)
+
+    def _promote(self) -> None:
+        with self._promotion.action("Checking the evidence…"):
+            name = self._candidate.value
+            production = self._promotion.make(self._calls.promote(self._call, name, to=self._to.value.strip()))
+            self._promotion.say(f"{name} is now version {production.version} of {production.name}.")
+
+
+class Export(w.Box):  # type: ignore[misc]
+    def __init__(self, noun: str) -> None:
+        self._path, self._outcome = field(f"File for the {noun}'s report"), Outcome()
+        super().__init__([row(self._path, button("Export report", self._export)), self._outcome])
+        styled(self, "column")
+
+    def enter(self, subject: Call, path: str) -> None:
+        self._subject, self._path.value, self._outcome.value = subject, path, ""
+
+    def _export(self) -> None:
+        with self._outcome.action("Writing…"):
+            path = self._path.value.strip()
+            self._outcome.make(self._subject.report(path))
+            self._outcome.say(f"Wrote {Path(path).expanduser().resolve()}. It opens in any browser, with no network.")

@@ -1,0 +1,60 @@
+"""The launcher: a lab's suites and runs, in one widget."""
+
+import threading
+from typing import Any
+
+import ipywidgets as w
+
+from evalkit.core.errors import EvalkitError
+from evalkit.lab import Lab
+from evalkit.runs.run import Run
+from evalkit.widgets.controls import STYLE, note, styled, tabs
+from evalkit.widgets.runs import Runs
+from evalkit.widgets.suites import Suites
+
+_TICK_S = 0.5
+
+
+class Launcher(w.Box):  # type: ignore[misc]
+    """While it is on screen, a thread keeps it up to date, whatever other cells or processes do to the lab."""
+
+    def __init__(self, lab: Lab) -> None:
+        self._title = f"Lab {lab.path.name}" + " (read-only)" * lab.read_only
+        self._hidden = threading.Event()
+        self._runs, self._trouble = Runs(lab), w.HTML()
+        self._tabs = tabs({"Suites": Suites(lab, self._watch), "Runs": self._runs})
+        heading = styled(w.HTML(f"<style>{STYLE}</style>{note(self._title)}"), "lab")
+        super().__init__([heading, self._tabs, self._trouble], _view_count=0)
+        styled(self, "launcher")
+        self.add_class("mathjax_ignore").add_class("tex2jax_ignore")
+        self.observe(self._keep_time, "_view_count")
+        self._tabs.observe(lambda _: self.refresh(), "selected_index")
+
+    def __repr__(self) -> str:
+        return f"The launcher of {self._title}. It needs a running notebook."
+
+    def refresh(self) -> None:
+        """Reads the lab again."""
+        try:
+            self._tabs.children[self._tabs.selected_index].refresh()
+            self._trouble.value = ""
+        except EvalkitError as error:
+            self._trouble.value = note(str(error), "bad")
+
+    def close(self) -> None:
+        self._hidden.set()
+        super().close()
+
+    def _watch(self, run: Run, launch: str) -> None:
+        self._runs.enter(run, launch)
+        self._tabs.selected_index = 1
+
+    def _keep_time(self, views: Any) -> None:
+        def tick(hidden: threading.Event) -> None:
+            while not hidden.wait(_TICK_S):
+                self.refresh()
+
+        self._hidden.set()
+        if views.new:
+            self._hidden = threading.Event()
+            threading.Thread(target=tick, args=(self._hidden,), name="evalkit-launcher", daemon=True).start()

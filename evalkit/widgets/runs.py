@@ -1,0 +1,116 @@
+"""The Runs tab: the list, and one run's page."""
+
+import threading
+import time
+
+import ipywidgets as w
+import pandas as pd
+
+from evalkit.core.status import COMPLETED, RUNNING
+from evalkit.lab import Lab
+from evalkit.runs.run import Run
+from evalkit.views.display import dollars, table_html
+from evalkit.widgets.calls import stand_in
+from evalkit.widgets.controls import Outcome, button, column, field, note, number, row, show, styled, tabs
+from evalkit.widgets.decision import Decision, Export
+from evalkit.widgets.listing import Listing, local_time
+from evalkit.widgets.results import Results
+
+
+class Runs(w.Box):  # type: ignore[misc]
+    def __init__(self, lab: Lab) -> None:
+        self._lab, self._calls = lab, stand_in("lab", lab)
+        self._lock = threading.RLock()  # clicks and the launcher's clock arrive on different threads
+        self._run: Run | None = None
+        self._drawn: object = None
+        self._next_draw = 0.0
+        empty = "There are no runs yet. Open a suite to start one."
+        self._listing = Listing("run", self._present, lambda run: self.enter(lab.get_run(run["id"])), empty=empty)
+        self._progress, self._summary = styled(w.HTML(), "progress"), w.HTML()
+        self._outcome, self._results, self._decision, self._export = Outcome(), Results(), Decision(lab), Export("run")
+        self._stop_button = button("Stop", self._stop, "danger", disabled=lab.read_only)
+        self._budget = field("Total budget, USD", classes="narrow inline")
+        self._resume_button = button("Resume", self._resume, "primary", disabled=lab.read_only)
+        self._parts = styled(tabs({"Cases": self._results, "Compare": self._decision, "Report": self._export}), "inner")
+        controls = (self._progress, self._stop_button, self._budget, self._resume_button)
+        top = styled(row(button("‹ Runs", self._leave), *controls), "top")
+        self._page = column(top, self._summary, self._outcome, self._parts)
+        super().__init__([self._listing, self._page])
+        styled(self, "column")
+        self._leave()
+
+    def enter(self, run: Run, launch: str = "") -> None:
+        with self._lock:
+            self._run, self._drawn, self._outcome.value, self._parts.selected_index = run, None, launch, 0
+            self._budget.value = "" if run.budget is None else str(run.budget)
+            self._results.enter(run)
+            self._decision.enter(run)
+            self._export.enter(self._calls.get_run(run.id), f"run-{run.id}.html")
+            self.refresh()
+            show(self._listing, False)
+            show(self._page)
+
+    def refresh(self) -> None:
+        with self._lock:
+            history = self._lab.runs
+            if self._run and len(own := history[history["id"] == self._run.id]):
+                self._draw(self._run, own.iloc[0])
+            else:
+                self._run = None
+                self._listing.hold(history[["id", "name", "dataset", "kind", "status", "cost", "started_at"]][::-1])
+                show(self._page, False)
+                show(self._listing)
+
+    def _leave(self) -> None:
+        with self._lock:
+            self._run = None
+            self.refresh()
+
+    def _present(self, page: pd.DataFrame) -> pd.DataFrame:
+        shown = page.assign(name=page["name"].fillna(""), started=local_time(page["started_at"]))
+        if len(running := page["id"][page["status"] == RUNNING]):
+            shown["progress"] = running.map(self._done).reindex(page.index, fill_value="")
+        return shown.drop(columns="started_at").rename(columns={"dataset": "suite"})
+
+    def _done(self, run: int) -> str:
+        progress = self._lab.get_run(run).progress
+        return f"{progress.done:,} of {progress.total:,}" if progress else ""
+
+    def _draw(self, run: Run, state: pd.Series) -> None:
+        status, progress = state["status"], run.progress
+        running = status == RUNNING
+        elsewhere = note(f"Running in another process, {dollars(state['cost'])} so far." * running)
+        self._progress.value = progress.html() if running and progress else elsewhere
+        version = (status, str(state["finished_at"]))
+        if version == self._drawn and not (running and time.monotonic() > self._next_draw):
+            return
+        began = time.monotonic()
+        if version != self._drawn:
+            self._decision.withdraw()
+        self._summary.value = run._repr_html_() + ("" if running else _regressions(run))
+        self._results.load()
+        resumable = not running and (status != COMPLETED or self._results.has_errors)
+        show(self._stop_button, running)
+        show(self._budget, resumable and not self._lab.read_only)
+        show(self._resume_button, resumable)
+        self._resume_button.description = "Retry errors" if status == COMPLETED else "Resume"
+        # A large run is redrawn less often, so that watching it takes little of its time.
+        self._drawn, self._next_draw = version, time.monotonic() + max(1, 20 * (time.monotonic() - began))
+
+    def _stop(self) -> None:
+        with self._outcome.action("Stopping…"):
+            assert self._run
+            self._outcome.make(self._calls.get_run(self._run.id).cancel(wait=False))
+        self.refresh()
+
+    def _resume(self) -> None:
+        with self._outcome.action("Resuming…"):
+            assert self._run
+            options = {"budget": number("The budget", self._budget.value), "wait": False, "progress": False}
+            self._outcome.make(self._calls.resume(self._run.id, **options))
+        self.refresh()
+
+
+def _regressions(run: Run) -> str:
+    fallen = run.regressions
+    return note("Regressions against the previous run", "heading") + table_html(fallen) if len(fallen) else ""

@@ -1,0 +1,296 @@
+"""The widgets in a real JupyterLab, on loopback, driven in headless Chromium."""
+
+import asyncio
+import json
+import os
+import re
+import secrets
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import nbformat
+import pytest
+from browser import browser
+from playwright.sync_api import expect
+
+pytestmark = pytest.mark.slow
+
+PATIENCE_S = 120
+HOSTILE = '<img src=x onerror="alert(1)"> costs $5 and $x^2$'
+SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "notebook-extension/tracker": {"windowingMode": "none"},
+    "apputils-extension/themes": {"adaptive-theme": True},
+}
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE_S
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return found
+
+
+@contextmanager
+def jupyterlab(folder):
+    """Serves `folder`, with settings of its own. Yields the address of notebook.ipynb."""
+    own, token = folder / "jupyter", secrets.token_hex(16)
+    for name, settings in SETTINGS.items():
+        path = own / "JUPYTERLAB_SETTINGS_DIR" / "@jupyterlab" / f"{name}.jupyterlab-settings"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(settings))
+    folders = "JUPYTER_CONFIG_DIR JUPYTER_DATA_DIR JUPYTER_RUNTIME_DIR JUPYTERLAB_SETTINGS_DIR".split()
+    environment = os.environ | {name: str(own / name) for name in [*folders, "JUPYTERLAB_WORKSPACES_DIR", "IPYTHONDIR"]}
+    options = [
+        *("--no-browser", "--allow-root", "--expose-app-in-browser", "--ip=127.0.0.1", "--port=0"),
+        "--LabApp.news_url=None",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--LabApp.extension_manager=readonly",
+    ]
+
+    def address():
+        assert server.poll() is None, (own / "log").read_text()
+        found = [re.search(r'"url": "(.+?)"', path.read_text()) for path in own.glob("*/jpserver-*.json")]
+        return found and found[0] and found[0][1]
+
+    with (own / "log").open("w") as log:
+        command = [sys.executable, "-m", "jupyterlab", *options]
+        server = subprocess.Popen(command, cwd=folder, env=environment | {"JUPYTER_TOKEN": token}, stderr=log)
+        try:
+            yield f"{until(address)}doc/tree/notebook.ipynb?token={token}"
+        finally:
+            server.terminate()
+            server.wait(PATIENCE_S)
+
+
+class Notebook:
+    """With SCREENSHOTS set to a folder, `shoot` saves each view there in both themes."""
+
+    def __init__(self, page, address):
+        self.page, self.view = page, None
+        page.set_default_timeout(PATIENCE_S * 1000)
+        expect.set_options(timeout=PATIENCE_S * 1000)
+        page.goto(address)
+        page.wait_for_function(
+            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+        )
+        page.evaluate("jupyterapp.restored.then(() => jupyterapp.shell.collapseLeft())")
+
+    def run(self, index):
+        self.page.evaluate(
+            """index => { jupyterapp.shell.currentWidget.content.activeCellIndex = index
+                          jupyterapp.commands.execute('notebook:run-cell') }""",
+            index,
+        )
+        return self.page.locator(".jp-CodeCell").nth(index).locator(".jp-OutputArea")
+
+    def button(self, name):
+        return self.view.get_by_role("button", name=name, exact=True)
+
+    def tab(self, name):
+        self.view.get_by_role("tab", name=name, exact=True).click()
+
+    def fill(self, label, text):
+        self.view.get_by_label(label).filter(visible=True).fill(text)
+
+    def sees(self, text):
+        expect(self.view.get_by_text(text).filter(visible=True).first).to_be_visible()
+
+    def shoot(self, name):
+        for theme in ("dark", "light") if (folder := os.environ.get("SCREENSHOTS")) else ():
+            self.page.emulate_media(color_scheme=theme)
+            expect(self.page.locator("body")).to_have_attribute("data-jp-theme-light", str(theme == "light").lower())
+            expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+            self.view.screenshot(path=Path(folder, f"{name}-{theme}.png"))
+
+
+@pytest.fixture
+def notebook(tmp_path, served):
+    """Opens a notebook of these cells. No page may log an error or ask another host for anything."""
+
+    @contextmanager
+    def opened(*cells):
+        cells = [f"import evalkit as ek\nlab = ek.Lab('lab')\n{cells[0]}", *cells[1:]]
+        document = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+        document.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+        nbformat.write(document, tmp_path / "notebook.ipynb")
+        with jupyterlab(tmp_path) as address, browser(width=1180, height=1500) as visit:
+            yield Notebook(visit.page, address)
+            assert visit.errors == []
+            assert [url for url in visit.requests if not url.startswith(("http://127.0.0.1:", "file:"))] == []
+
+    return opened
+
+
+def test_from_a_new_suite_to_a_promotion_labels_and_the_report(notebook, served, provider, tmp_path):
+    sums = {f"What is {n} plus {2 * n + 7}?": str(3 * n + 7) for n in range(119)} | {HOSTILE: "none"}
+    wrong = set(list(sums)[::3])
+    some, the_rest = threading.Event(), threading.Event()
+
+    async def better(seen):
+        gate = some if len(provider.asked("better")) <= 20 else the_rest
+        while not gate.is_set():
+            await asyncio.sleep(0.02)
+        return sums[seen.prompt]
+
+    provider.models |= {"current": lambda seen: "I am not sure." if seen.prompt in wrong else sums[seen.prompt]}
+    provider.models |= {"better": better}
+    busy = "import os, time\nprint('busy')\nwhile not os.path.exists('enough'): time.sleep(0.05)\nprint('free')"
+    with notebook("lab.launcher()", busy, "ek.labeller(lab.get_run(1).sample_for_labels(2))") as lab:
+        launcher = lab.view = lab.run(0).locator(".ekw-launcher")
+        lab.sees("There are no suites yet.")
+        lab.shoot("empty")
+
+        lab.button("New suite").click()
+        lab.fill("Suite name", "arithmetic")
+        lab.fill("Cases as JSON", '[{"input": ""}]')
+        lab.button("Create suite").click()
+        lab.sees("the input is empty")
+        lab.shoot("refusal")
+        assert served.datasets.empty
+        lab.tab("File")
+        content = json.dumps([{"input": question, "expected": answer} for question, answer in sums.items()])
+        with lab.page.expect_file_chooser() as chooser:
+            lab.view.get_by_role("button", name="Upload a file").click()
+        chooser.value.set_files({"name": "sums.json", "mimeType": "application/json", "buffer": content.encode()})
+        expect(lab.view.get_by_label("Or a file's path")).to_have_value(re.compile("sums.json"))
+        lab.shoot("upload")
+        lab.button("Create suite").click()
+        lab.sees("120 cases")
+
+        lab.fill("Candidates, separated by commas", "current@paid, better@paid")
+        lab.button("Exact").click()
+        lab.fill("Budget, USD", "5")
+        expect(lab.button("Start run")).to_be_disabled()
+        lab.button("Estimate").click()
+        lab.sees("worst case")
+        lab.shoot("estimate")
+        assert provider.seen == []
+        lab.button("Start run").click()
+        lab.sees("120/240")
+
+        other_cell = lab.run(1)
+        expect(other_cell).to_contain_text("busy")
+        some.set()
+        lab.sees("140/240")
+        lab.shoot("running")
+        (tmp_path / "enough").touch()
+        expect(other_cell).to_contain_text("free")
+
+        lab.button("Stop").click()
+        lab.sees(re.compile("stopping|It was cancelled."))
+        the_rest.set()
+        lab.sees("It was cancelled.")
+        lab.shoot("stopped")
+        assert served.get_run(1).status == "stopped"
+        lab.button("Resume").click()
+        lab.sees("completed")
+        lab.shoot("completed")
+
+        lab.view.get_by_placeholder("Search cases").filter(visible=True).fill("onerror")
+        lab.sees("1–2 of 2")
+        lab.button("Open case 120").first.click()
+        expect(lab.view.locator(".ekw-text").first).to_have_text(HOSTILE)
+        expect(lab.view.locator("img, mjx-container")).to_have_count(0)
+        lab.shoot("case")
+
+        lab.tab("Compare")
+        lab.fill("Margin", "0.5")
+        lab.button("Compare").click()
+        lab.sees("better@paid cannot be promoted.")
+        expect(lab.button("Promote")).to_be_disabled()
+        lab.shoot("not-promotable")
+        lab.fill("Margin", "0.02")
+        lab.button("Compare").click()
+        lab.sees("1 of 1 promotable")
+        lab.shoot("promotable")
+        lab.button("Promote").click()
+        lab.sees("better@paid is now version 1 of arithmetic.")
+        lab.button("Export report").click()
+        lab.sees("comparison-1.html. It opens")
+        lab.shoot("promoted")
+        assert served.get_production("arithmetic").evidence["margin"] == 0.02
+
+        lab.view = lab.run(2).locator(".ekw-labeller")
+        lab.view.get_by_text("Item 1 of 4").click()
+        for done, key in enumerate("pfpp", 1):
+            lab.page.keyboard.press(key)
+            lab.sees(f"{done} labelled")
+        lab.shoot("labeller")
+        assert served.get_run(1).sample_for_labels(2).labels["score"].tolist() == [1, 0, 1, 1]
+
+        lab.view = launcher
+        lab.button("‹ Runs").click()
+        served.run("arithmetic", "gone@free", graders="exact", name="from another process", progress=False)
+        lab.sees("failed")
+        lab.shoot("runs")
+        lab.tab("Suites")
+        lab.button("‹ Suites").click()
+        lab.button("Try a prompt").click()
+        lab.fill("Prompt", "What is 1 plus 9?")
+        lab.view.get_by_role("combobox", name="Candidate").fill("arithmetic")
+        lab.fill("Budget, USD", "0.1")
+        lab.button("Send").click()
+        expect(lab.view.locator(".ekw-text:visible")).to_have_text("10")
+        lab.shoot("trial")
+        lab.button("‹ Suites").click()
+        lab.sees("1–1 of 1")
+        lab.shoot("suites")
+
+        lab.page.evaluate("jupyterapp.shell.currentWidget.context.save()")  # or leaving would ask first
+        lab.page.goto((tmp_path / "comparison-1.html").as_uri())
+        expect(lab.page.locator("#count")).to_contain_text("120")
+        lab.page.locator("#outcome").select_option("won")
+        expect(lab.page.locator("#count")).to_contain_text(f"of {len(wrong)}")
+        lab.page.locator("#search").fill("What is 3 plus 13?")
+        expect(lab.page.locator("#cases > *")).to_have_count(1)
+        expect(lab.page.locator("#cases")).to_contain_text("I am not sure.")
+
+
+def test_spans_and_scores_by_keyboard(notebook, served):
+    text = "😀 Die Katze <b>sitzt</b> auf dem Tisch."
+    items = [{"id": "a", "input": "The cat sits on the mat.", "output": text}]
+    items += [{"id": "b", "input": "Good morning", "output": "صباح الخير"}]
+    spans, scores = (served.add_gold(name, items, draft=True) for name in ("spans", "scores"))
+    cells = [
+        "ek.labeller(lab.get_gold('spans'), mode='errors')",
+        "ek.labeller(lab.get_gold('scores'), mode='score', score_range=(1, 5))",
+    ]
+    with notebook(*cells) as lab:
+        press = lab.page.keyboard.press
+        lab.view = lab.run(0).locator(".ekw-labeller")
+        lab.view.get_by_text("Item 1 of 2").click()
+        for key in ["Home", *["ArrowRight"] * 6, *["Shift+ArrowRight"] * 5, "z", "2"]:
+            press(key)
+        expect(lab.view.locator("mark")).to_have_text("Katze")
+        (saved,) = spans.labelled["a"]["errors"]
+        assert (text[saved["start"] : saved["end"]], saved["severity"]) == ("Katze", "major")
+        for key in ["End", "ArrowLeft", *["Shift+ArrowLeft"] * 5, "3"]:
+            press(key)
+        expect(lab.view.locator("mark")).to_have_text(["Katze", "Tisch"])
+        lab.shoot("spans")
+        press("Backspace")
+        expect(lab.view.locator("mark")).to_have_text(["Katze"])
+        expect(lab.view.locator(".ekw-output")).to_have_text(text)
+        press("Enter")
+        lab.sees("Item 2 of 2")
+        press("Enter")
+        lab.sees("Every item is labelled and saved.")
+        assert spans.seal().ratings["score"].tolist() == [-5, 0]
+
+        lab.view = lab.run(1).locator(".ekw-labeller")
+        lab.view.get_by_text("Item 1 of 2").click()
+        press("9")
+        press("Enter")
+        expect(lab.view.get_by_role("alert")).to_be_visible()
+        lab.shoot("score")
+        assert scores.labelled == {}
+        lab.page.keyboard.type("4.5\n")
+        lab.sees("Item 2 of 2")
+        assert scores.labelled == {"a": {"score": 4.5}}
+        expect(lab.page.locator(".jp-CodeCell")).to_have_count(2)  # no key reached JupyterLab's shortcuts

@@ -1,0 +1,393 @@
+"""The widgets, worked through their controls without a browser."""
+
+import asyncio
+import json
+import threading
+from datetime import datetime
+
+import ipywidgets as w
+import lxml.html
+import pytest
+
+import evalkit as ek
+
+HOSTILE = "<img src=x onerror=alert(1)> '\"); $x^2$ \\"
+
+
+class Screen:
+    """What a person could see and press."""
+
+    def __init__(self, lab):
+        self.launcher = lab.launcher()
+
+    def visible(self, widget=None):
+        widget = widget or self.launcher
+        if widget.layout.display != "none":
+            yield widget
+            children = getattr(widget, "children", ())
+            for child in [children[widget.selected_index]] if isinstance(widget, w.Tab) else children:
+                yield from self.visible(child)
+
+    def __getitem__(self, label):
+        return next(
+            c for c in self.visible() if (getattr(c, "description", "") or getattr(c, "placeholder", "")) == label
+        )
+
+    def __setitem__(self, label, value):
+        self[label].value = value
+
+    def click(self, *labels):
+        for label in labels:
+            for control in list(self.visible()):
+                if isinstance(control, w.Tab) and label in control.titles:
+                    if label == "Compare" and control.titles[control.selected_index] == label:
+                        continue  # the tab is open, so the button is meant
+                    control.selected_index = control.titles.index(label)
+                    break
+                if isinstance(control, w.ToggleButtons) and label in control.options:
+                    control.value = label
+                    break
+            else:
+                control = self[label]
+                control.click() if isinstance(control, w.Button) else setattr(control, "value", not control.value)
+
+    @property
+    def page(self):
+        html = "".join(control.value for control in self.visible() if isinstance(control, w.HTML))
+        page = lxml.html.fromstring(f"<div>{html}</div>")
+        for style in page.xpath("//style"):
+            style.drop_tree()
+        return page
+
+    @property
+    def text(self):
+        return " ".join(self.page.text_content().split())
+
+    @property
+    def refusal(self):
+        return "".join(self.page.xpath("//*[@role='alert']/text()"))
+
+    @property
+    def call(self):
+        return self.page.xpath("//pre")[-1].text
+
+    @property
+    def rows(self):
+        table = self.page.xpath("//table")[-1]
+        names = [heading.text for heading in table.iter("th")]
+        return [dict(zip(names, (cell.text_content() for cell in row), strict=True)) for row in table.xpath("tbody/tr")]
+
+
+@pytest.fixture
+def twin(tmp_path, provider):
+    """Another lab, and a way to type a shown call into it."""
+    lab = ek.Lab(tmp_path / "twin")
+    lab.add_endpoint("paid", provider.url, price=ek.Price(input=1, output=2))
+    return lab, lambda call: eval(call, {"lab": lab, "ek": ek})
+
+
+@pytest.fixture
+def ready(served, numbers, provider):
+    """The run form of a suite of 90 numbers. `weak` gets every third wrong."""
+    provider.models["weak"] = lambda seen: seen.prompt if int(seen.prompt) % 3 else "no"
+    numbers(90)
+    screen = Screen(served)
+    screen.click("Open suite numbers")
+    screen["Candidates, separated by commas"] = "weak@paid, echo@paid"
+    screen["Budget, USD"] = "$5"
+    screen.click("Exact")
+    return screen
+
+
+@pytest.mark.parametrize("source", ["JSON", "Lines", "File"])
+def test_a_new_suite_is_what_its_shown_call_makes(lab, twin, source):
+    screen = Screen(lab)
+    screen.click("New suite", source)
+    screen["Suite name"] = HOSTILE
+    if source == "JSON":
+        screen["Cases as JSON"] = json.dumps([{"input": HOSTILE, "expected": "é", "note": float("nan")}])
+    elif source == "Lines":
+        screen["One case a line, with a tab before its expected answer"] = f"{HOSTILE}\té\n"
+    else:
+        content = memoryview(f"input\texpected\n{HOSTILE}\té\n".encode("utf-16"))
+        screen["Upload a file"] = [
+            {
+                "name": "../cases.tsv",
+                "content": content,
+                "type": "",
+                "size": len(content),
+                "last_modified": datetime.now(),
+            }
+        ]
+    screen.click("Create suite")
+    assert lab.get_dataset(HOSTILE).cases[["input", "expected"]].values.tolist() == [[HOSTILE, "é"]]
+    assert twin[1](screen.call) == lab.get_dataset(HOSTILE)
+    screen.click("Cases", "Open case 1")
+    assert HOSTILE in screen.text
+    assert not screen.page.xpath("//img")
+
+
+def test_the_example_case_is_a_suite_as_it_stands(lab):
+    screen = Screen(lab)
+    screen.click("New suite")
+    screen["Suite name"] = "first"
+    screen.click("Create suite", "‹ Suites")
+    assert [(row["id"], row["name"], row["cases"]) for row in screen.rows] == [("1", "first", "1")]
+    assert lab.run("first", lambda case: "Paris", progress=False).scores["mean"].tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("typed", "cause"),
+    [("[{", "not valid JSON"), ("[]", "no cases"), ('[{"input": "a", "grader": {"type": "magic"}}]', "magic")],
+)
+def test_a_refused_suite_says_why_keeps_the_text_and_creates_nothing(lab, typed, cause):
+    screen = Screen(lab)
+    screen.click("New suite")
+    screen["Suite name"], screen["Cases as JSON"] = "faq", typed
+    screen.click("Create suite")
+    assert cause in screen.refusal
+    assert screen["Cases as JSON"].value == typed
+    assert lab.datasets.empty
+
+
+def test_deleting_takes_the_word_delete(ready, served):
+    ready.click("Delete")
+    ready["Type delete to confirm"] = "yes"
+    ready.click("Delete suite")
+    assert len(served.datasets) == 1
+    ready["Type delete to confirm"] = "delete"
+    ready.click("Delete suite")
+    assert served.datasets.empty
+    assert ready.call == "lab.delete_dataset('numbers', confirm='delete')"
+
+
+@pytest.mark.parametrize("kind", ["Plain run", "Race"])
+def test_a_launch_is_what_its_shown_call_makes(ready, served, twin, kind):
+    other, type_in = twin
+    other.add_dataset("numbers", served.get_dataset("numbers").cases)
+    ready.click(kind, "Regex")
+    ready["Pattern"], ready["Margin"] = r"^\d+$", "2%"
+    ready.click("Estimate")
+    assert f"{type_in(ready.call).worst_case:.2f}" in ready.text
+    ready.click("Start run")
+    typed, clicked = type_in(ready.call).wait(), served.get_run(1).wait()
+    assert (clicked.kind, clicked.budget, clicked.plan) == (typed.kind, 5, typed.plan)
+    assert clicked.scores["grader"].tolist()[:2] == ["exact", "regex"]
+    assert clicked.results["score"].equals(typed.results["score"])
+
+
+def test_rules_arms_are_estimated_as_they_are_run(served, provider):
+    provider.models["judge"] = lambda seen: '{"verdict": "pass"}'
+    served.add_dataset("rules", [{"input": "Hello", "rules": ["Be kind."]}])
+    served.add_candidate("saved", "echo@paid", system="Be brief.")
+    screen = Screen(served)
+    screen.click("Open suite rules", "Rules arms", "saved")
+    screen["Judge"], screen["Budget, USD"] = "judge@paid", "1"
+    screen.click("Estimate")
+    foreseen = eval(screen.call, {"lab": served, "ek": ek})
+    screen.click("Start run")
+    run = served.get_run(1).wait()
+    assert run.estimate.table.equals(foreseen.table)
+    assert run.summary["example_pass_rate"].to_dict() == {"hidden": 1, "shown": 1}
+
+
+def test_only_the_estimate_that_was_seen_can_be_confirmed_and_only_once(ready, served):
+    start = ready["Start run"]
+    ready.click("Estimate")
+    ready["Budget, USD"] = "500"
+    start.click()
+    assert served.runs.empty
+    ready.click("Estimate")
+    start.click()
+    start.click()
+    assert served.get_run(1).wait().budget == 500
+    assert len(served.runs) == 1
+
+
+@pytest.mark.parametrize(("budget", "cause"), [("", "has no budget"), ("lots", "not a number"), ("-1", "from 0 up")])
+def test_a_refused_launch_says_why_and_sends_nothing(ready, served, provider, budget, cause):
+    ready["Budget, USD"] = budget
+    ready.click("Estimate", "Start run")
+    assert cause in ready.refusal
+    assert served.runs.empty
+    assert provider.seen == []
+
+
+def test_stop_and_resume(ready, served, provider):
+    gate = threading.Event()
+
+    async def held(seen):
+        while not gate.is_set():
+            await asyncio.sleep(0.01)
+        return seen.prompt
+
+    provider.models["weak"] = held
+    ready.click("Estimate", "Start run")
+    assert "0/180" in ready.text
+    ready.click("Stop")
+    gate.set()
+    assert served.get_run(1).wait().status == "stopped"
+    ready.launcher.refresh()
+    assert ready.text.index("It was cancelled.") < ready.text.index("weak@paid")
+    ready["Total budget, USD"] = "6"
+    ready.click("Resume")
+    run = served.get_run(1).wait()
+    assert (run.status, run.budget, len(provider.seen)) == ("completed", 6, 180)
+
+
+def test_results_are_paged_searched_and_filtered_with_err_for_no_score(lab, numbers):
+    def model(case):
+        return 1 / 0 if case.input == "3" else HOSTILE if case.input == "24" else case.input
+
+    lab.run(numbers(25), ek.Candidate(lambda case: case.input, name="model"), graders=ek.Exact(), progress=False)
+    lab.run("numbers", ek.Candidate(model, name="model"), graders=ek.Exact(), progress=False)
+    screen = Screen(lab)
+    screen.click("Runs", "Open run 2")
+    assert "Regressions against the previous run" in screen.text
+    assert [row["verdict"] for row in screen.rows] == ["pass"] * 3 + ["err"] + ["pass"] * 6
+    screen.click("›", "›", "›")
+    assert [row["case"] for row in screen.rows] == ["20", "21", "22", "23", "24"]
+    screen["Search cases"] = "ZERODIVISION"
+    assert [row["case"] for row in screen.rows] == ["3"]
+    screen["Search cases"] = ""
+    screen.click("Failed", "Open case 24")
+    assert [(row["verdict"], row["output"]) for row in screen.rows] == [("fail", HOSTILE)]
+    assert not screen.page.xpath("//img")
+
+
+def test_promote_is_enabled_only_when_promotable(ready, served, tmp_path):
+    ready.click("Estimate", "Start run")
+    run = served.get_run(1).wait()
+    ready.click("Compare")
+    ready["Margin"] = "0.5"
+    ready.click("Compare", "Promote")
+    assert run.compare("weak@paid", margin=0.5)["echo@paid"].reason in ready.text
+    assert served.promotions.empty
+    ready["Margin"] = "0.1"
+    ready.click("Compare", "Promote")
+    assert served.get_production("numbers").evidence["margin"] == 0.1
+    assert eval(ready.call, {"lab": served}).version == 1
+    ready["File for the comparison's report"] = str(tmp_path / "decision.html")
+    ready.click("Export report")
+    assert "echo@paid" in (tmp_path / "decision.html").read_text("utf-8")
+
+
+def test_a_baseline_can_come_from_an_earlier_run(served, ready):
+    for model in ("weak@free", "echo@free"):
+        served.run("numbers", model, graders=ek.Exact(), progress=False)
+    ready.click("Runs", "Open run 2", "Compare")
+    ready["Baseline"] = "weak@free (run 1)"
+    ready.click("Compare", "Promote")
+    assert served.get_production("numbers").evidence["runs"] == [1, 2]
+
+
+def test_a_tried_prompt_leaves_only_its_spend_and_joins_a_suite(served):
+    cases = [{"id": "2", "input": "a", "size": 1, "share": 1.5}, {"id": "3", "input": "b", "share": 2.0}]
+    served.add_dataset("faq", cases)
+    screen = Screen(served)
+    screen.click("Try a prompt")
+    screen["Prompt"], screen["Candidate"] = HOSTILE, "echo@paid"
+    screen.click("Send")
+    assert "has no budget" in screen.refusal
+    screen["Budget, USD"] = "1"
+    screen.click("Send")
+    assert (len(served.requests), len(served.runs), len(served.datasets), len(served.quality)) == (1, 0, 1, 0)
+    screen["Suite"] = "faq"
+    screen.click("Add to suite")
+    joined = served.get_dataset("faq")
+    assert joined == served.add_dataset("faq", [*cases, {"id": "4", "input": HOSTILE, "expected": HOSTILE}])
+
+
+def test_a_read_only_lab_can_be_read_and_not_changed(served, ready):
+    served.run("numbers", ["weak@free", "echo@free"], graders=ek.Exact(), progress=False)
+    served.run("numbers", "echo@paid", graders=ek.Exact(), budget=1e-6, progress=False)
+    screen = Screen(ek.Lab(served.path, read_only=True))
+    assert screen["New suite"].disabled
+    assert screen["Try a prompt"].disabled
+    screen.click("Open suite numbers")
+    assert screen.rows[0]["input"] == "0"
+    screen.click("Runs")
+    assert [row["status"] for row in screen.rows] == ["stopped", "completed"]
+    screen.click("Open run 2")
+    assert screen["Resume"].disabled
+    screen.click("‹ Runs", "Open run 1", "Compare", "Compare")
+    assert "1 of 1 promotable" in screen.text
+    assert screen["Promote"].disabled
+
+
+def test_every_kind_of_run_opens(served, provider):
+    provider.models["chat"] = lambda seen: '{"late": 1}'
+    questions = {"late": {"type": "boolean", "instructions": "Was it late?"}}
+    served.ask([{"case_id": "a", "state": {"days": 9}}], questions, evaluator="chat@free", progress=False)
+    gold = [{"input": "a", "output": str(n % 2), "expected": "1", "label": n % 2 == 1} for n in range(6)]
+    served.meta_evaluate(served.add_gold("gold", gold), [ek.Exact()], progress=False)
+    served.add_dataset("chat", [{"input": [{"role": "user", "content": "Hello"}], "expected": ["Hi", "Hello"]}])
+    served.run("chat", "echo@free", graders=[ek.Exact(), ek.ChrF()], repeats=2, progress=False)
+    screen = Screen(served)
+    screen.click("Runs")
+    screen.click("Open run 1")
+    assert "Answers of run 1" in screen.text
+    screen.click("‹ Runs")
+    for run in map(served.get_run, (2, 3)):
+        screen.click(f"Open run {run.id}")
+        assert len(screen.rows) == len(run.results) > 0
+        screen["Search cases"] = first = screen.rows[0]["case"]
+        screen.click(f"Open case {first}")
+        assert f"Case {first}" in screen.text
+        screen.click("‹ Runs")
+
+
+def test_a_run_deleted_in_another_cell_leaves_the_screen(served, ready):
+    served.run("numbers", "echo@free", graders=ek.Exact(), progress=False)
+    ready.click("Runs", "Open run 1")
+    served.delete_run(1, confirm="delete")
+    ready.launcher.refresh()
+    assert "There are no runs yet." in ready.text
+
+
+def press(labeller, **message):
+    labeller._handle_custom_msg({"id": labeller.view["id"], **message}, [])
+
+
+def test_the_labeller_is_blind_saves_at_once_and_takes_up_where_it_stopped(lab, numbers):
+    run = lab.run(numbers(5), ek.Candidate(lambda case: "7", name="secret"), graders=ek.Exact(), progress=False)
+    labeller = ek.labeller(run.sample_for_labels(3))
+    assert "secret" not in str(labeller.view)
+    assert labeller.view["texts"].keys() == {"input", "expected", "output"}
+    press(labeller, save={"label": "fail"}, move="unlabelled")
+    assert run.sample_for_labels(3).labels["score"].tolist() == [0]
+    assert ek.labeller(run.sample_for_labels(3)).view["position"] == labeller.view["position"] == 2
+    press(labeller, move=-1)
+    assert labeller.view["saved"] == {"label": "fail"}
+    press(labeller, save={})
+    assert run.sample_for_labels(3).labels.empty
+
+
+@pytest.mark.parametrize("typed", ["", "high", "11", "1,000"])
+def test_a_refused_score_stays_on_its_item(lab, typed):
+    gold = lab.add_gold("draft", [{"input": "a", "output": "b"}, {"input": "c", "output": "d"}], draft=True)
+    labeller = ek.labeller(gold, mode="score", score_range=(0, 10))
+    press(labeller, save={"score": typed}, move="unlabelled")
+    assert "score" in labeller.view["refusal"]
+    assert (labeller.view["position"], gold.labelled) == (1, {})
+
+
+def test_a_sealed_gold_set_is_only_shown(lab):
+    gold = lab.add_gold("sealed", [{"id": "a", "input": "a", "output": "b", "label": "pass"}])
+    labeller = ek.labeller(gold)
+    press(labeller, save={"label": "fail"})
+    assert labeller.view["read_only"]
+    assert gold.labelled["a"]["label"] == "pass"
+
+
+def test_the_labeller_names_what_it_cannot_take(lab):
+    gold = lab.add_gold("draft", [{"input": "a", "output": "b"}], draft=True)
+    for items, options, cause in [
+        (gold.items, {}, "DataFrame"),
+        (gold, {"mode": "spans"}, "'errors'"),
+        (gold, {"score_range": (0, 1)}, "mode='score'"),
+        (gold, {"mode": "score", "score_range": (5, 1)}, "highest"),
+        (gold, {"mode": "score", "score_range": ("a", 1)}, "lowest"),
+    ]:
+        with pytest.raises(ek.EvalkitError, match=cause):
+            ek.labeller(items, **options)
