@@ -85,7 +85,8 @@ def comparison_memo(comparison: "Comparison") -> Memo:
         cases = results.filter(["case_id", "input", "expected"]).groupby("case_id", sort=False).first()
     else:
         cases = rows.dataset
-    options = {name: value for name, value in comparison.options.items() if name != "labels"}
+    labels = comparison.options["labels"]
+    options = {**comparison.options, "labels": None if labels is None else f"{len(labels):,} rows"}
     recipe = json.dumps(options, indent=2, ensure_ascii=False, default=str)
     gaps = missing(results, len(rows.candidates) * len(rows.cases) * (not comparison.context.boundaries))
     if stored := _stored(comparison):

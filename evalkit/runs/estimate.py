@@ -104,7 +104,7 @@ class Estimate(Displayed):
             notes.append(f"A margin of {self.margin:g}{gain} takes about {needed:,.0f} cases{cost}.")
             notes.append("However alike the scores are, few cases cannot rule out a rare total failure.")
         facts = {"cases": f"{self.cases:,}", "expected": dollars(self.expected), "worst case": dollars(self.worst_case)}
-        table = self.table.assign(**{cost: self.table[cost].map(dollars) for cost in ("expected", "worst_case")})
+        table = self.table.rename(columns={"expected": "expected_cost"})
         return View("Estimate", "", facts, {"By candidate": table}, notes)
 
 

@@ -13,6 +13,7 @@ from evalkit.core.case import Case
 from evalkit.core.status import SCORED
 from evalkit.views.cells import text_of
 
+_ALWAYS_SHOWN = ("case_id", "input", "expected")
 _MOST_PLAIN_BYTES = 3_500_000
 """Up to here the cases are plain JSON, which any search tool can read."""
 
@@ -50,12 +51,19 @@ class Browser:
         rows["status"] = _coded(results["status"].astype(object).fillna(implied) if "status" in results else implied)
         if "detail" in results:
             rows["rules"] = _coded(map(_verdicts, results["detail"]))
+        outputs = set(zip(results["case_id"].tolist(), map(text_of, results.get("output", ())), strict=False))
+
+        def recorded(column: "pd.Series[Any]") -> bool:
+            """Whether it only holds outputs, which would then stand in the file twice."""
+            return all(pair in outputs for pair in zip(cases["case_id"], map(text_of, column), strict=True) if pair[1])
+
         return {
             "case": pd.Index(cases["case_id"]).get_indexer(pd.Index(results["case_id"])).tolist(),
             "rows": rows,
             "cases": {
                 str(name): _coded(_field(str(name), value) for value in column.tolist())
-                for name, column in cases.drop(columns=["grader", "weight"], errors="ignore").items()
+                for name, column in cases.items()
+                if name in _ALWAYS_SHOWN or not (name in ("grader", "weight") or recorded(column))
             },
             "primary": self.primary,
             "baseline": self.baseline,

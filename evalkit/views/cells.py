@@ -10,7 +10,7 @@ import pandas as pd
 
 BLANK = "–"
 _UTC = re.compile(r"^([\d-]{10})[T ](\d\d:\d\d)[:.\d]*\+00:00$")
-_MONEY = {"cost", "budget", "cost_per_example", "cost_per_case"}
+_MONEY = {"cost", "budget", "cost_per_example", "expected_cost", "worst_case"}
 _COUNTS = set(
     "n rows cases items total passed failed errors not_run scored requests input_tokens output_tokens".split()
 )
@@ -84,6 +84,8 @@ def formatted(name: str, column: "pd.Series[Any]") -> list[str]:
     def cell(value: Any) -> str:
         if pd.isna(value):
             return BLANK
+        if name in _MONEY and value == math.inf:
+            return dollars(value)
         if name == "p_value":
             return "<0.001" if value < 0.001 else f"{value:.3f}"
         return write(value)

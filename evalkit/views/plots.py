@@ -12,6 +12,7 @@ from evalkit.views.cells import formatted, short, text_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 Plots = Mapping[str, Callable[["Axes"], None]]
 """An object's plots by kind, the default first."""
@@ -28,25 +29,30 @@ class NothingToPlot(EvalkitError):
     """The numbers that a plot needs are not there."""
 
 
-def draw(plots: Plots, kind: str | None, ax: "Axes | None" = None, *, pyplot: bool = True) -> "Axes":
-    """Draws on `ax`, or on a new figure, which is sized to suit the plot."""
+def draw(plots: Plots, kind: str | None, ax: "Axes | None" = None) -> "Axes":
+    """Draws on `ax`, or on a new pyplot figure."""
     kind = next(iter(plots)) if kind is None else kind
     if not isinstance(kind, str) or kind not in plots:
         raise not_found("plot of the kind", kind, plots)
     if ax is not None:
         plots[kind](ax)
         return ax
-    from matplotlib.figure import Figure
+    from matplotlib import pyplot
 
-    figure = Figure((_WIDTH, _HEIGHT), layout="constrained")
-    plots[kind](ax := figure.add_subplot())
-    if ax.yaxis_inverted() and not ax.images:  # a plot of rows
-        marks = max(len(ax.get_yticks()), 0.55 * len(ax.containers))
-        figure.set_figheight(max(2.2 if pyplot else _HEIGHT, 1.2 + 0.3 * marks))
-    if pyplot:
-        from matplotlib import pyplot as plt
+    figure = pyplot.figure()
+    try:
+        return fill(figure, plots[kind], least_height=2.2)
+    except NothingToPlot:
+        pyplot.close(figure)
+        raise
 
-        plt.figure(figure)
+
+def fill(figure: "Figure", plot: Callable[["Axes"], None], least_height: float = _HEIGHT) -> "Axes":
+    """Sizes an empty figure to suit the plot, which is taller the more rows it has."""
+    figure.set_layout_engine("constrained")
+    plot(ax := figure.add_subplot())
+    rows = max(len(ax.get_yticks()), 0.55 * len(ax.containers)) if ax.yaxis_inverted() else 0
+    figure.set_size_inches(_WIDTH, max(least_height, 1.2 + 0.3 * rows) if rows else _HEIGHT)
     return ax
 
 
@@ -122,7 +128,8 @@ def lines(ax: "Axes", table: pd.DataFrame, x: str, title: str, grader: str) -> N
     """Each `candidate`'s `mean` at evenly spaced values of `x`, in a band if there are `low` and `high`."""
     _require(table["mean"], f"{title}: there are no scores to plot yet.")
     steps, handles = pd.Index(sorted(table[x].unique())), {}
-    for (name, own), colour in zip(table.groupby("candidate", sort=False), cycle(_SERIES)):
+    for name, colour in zip(table["candidate"].unique(), cycle(_SERIES)):
+        own = table[table["candidate"] == name].sort_values(x)
         at = steps.get_indexer(pd.Index(own[x]))
         (handles[name],) = ax.plot(at, own["mean"], "o-", color=colour, markersize=4, linewidth=1.8)
         if "low" in own:

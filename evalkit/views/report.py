@@ -17,7 +17,7 @@ from evalkit.core.status import ERRORS, NOT_RUN
 from evalkit.views.browser import Browser
 from evalkit.views.display import View, templates
 from evalkit.views.export import destination, save
-from evalkit.views.plots import NothingToPlot, Plots, draw
+from evalkit.views.plots import NothingToPlot, Plots, fill
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +54,7 @@ def missing(results: pd.DataFrame, expected: int = 0) -> View:
     lacking = results["score"].isna() if "score" in results else rows["status"].isin([*ERRORS, NOT_RUN])
     rows = rows[lacking].fillna({"status": "no score"}).fillna("")
     groups = rows.astype(str).groupby(["candidate", "grader", "status"], sort=False)["reason"]
-    table = pd.DataFrame({"rows": groups.size(), "commonest_reason": groups.agg(lambda reasons: reasons.mode()[0])})
+    table = pd.DataFrame({"rows": groups.size(), "commonest reason": groups.agg(lambda reasons: reasons.mode()[0])})
     absent = expected - len(results[["candidate", "case_id"]].drop_duplicates())
     notes = [f"Rows without a score: {len(rows):,} of {len(results):,}. No mean includes them."] * bool(len(rows))
     notes += [f"Cases that have no row for a candidate: {absent:,}."] * (absent > 0)
@@ -65,15 +65,15 @@ def missing(results: pd.DataFrame, expected: int = 0) -> View:
 def _figures(plots: Plots) -> Iterator[tuple[str, str]]:
     """Each plot that has data, as its title and its SVG. The browser sets the text, in its own fonts and colours."""
     import matplotlib.style
+    from matplotlib.figure import Figure
 
-    for kind in plots:
-        file = io.StringIO()
+    for plot in plots.values():
         with matplotlib.style.context(["default", {"svg.fonttype": "none"}]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
             try:
-                ax = draw(plots, kind, pyplot=False)
+                ax = fill(figure := Figure(), plot)
             except NothingToPlot:
                 continue
             unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-            ax.figure.savefig(file, format="svg", transparent=True, metadata=unsigned)  # type: ignore[union-attr]
+            figure.savefig(file := io.StringIO(), format="svg", transparent=True, metadata=unsigned)
         yield ax.get_title("left"), "<svg" + file.getvalue().partition("<svg")[2]

@@ -187,7 +187,6 @@ for (const button of turners) button.onclick = () => turn(Number(button.dataset.
 $("filters").oninput = filter;
 $("marks").oninput = () => show(page);
 $("to-cases").onclick = () => ($("browser").scrollIntoView(), $("search").focus());
-onbeforeprint = () => document.querySelector("details")?.setAttribute("open", "");
 const keys = { "/": () => $("search").focus(), j: () => step(1), k: () => step(-1), n: () => turn(1), p: () => turn(-1) };
 onkeydown = (event) => {
   const typing = event.target.matches("#search, select");
