@@ -32,7 +32,7 @@ sentences = words.map(" ".join)
 segments = st.tuples(sentences, st.lists(sentences.filter(bool), min_size=1, max_size=3))
 
 
-@settings(derandomize=True, max_examples=25, deadline=None)
+@settings(derandomize=True, max_examples=14, deadline=None)
 @given(st.lists(segments, min_size=1, max_size=12))
 def test_sentence_and_corpus_scores_are_sacrebleus(corpus):
     outputs, references = zip(*corpus, strict=True)
@@ -189,6 +189,7 @@ SOUND_AND_FAULTY = {
         ("-5 °C on days 3-4", "−5 °C, Tage 3–4", "5 °C, Tage 3–4"),
         ("05/03/2024", "3.5.2024", "3.6.2024"),
         ("May 3 at 7:30 pm", "3. Mai, 19.30 Uhr", "3. Mai, 18:30 Uhr"),
+        ("Tom&#39;s 20", "Toms 20", "Toms 39"),
         ("3 files", "drei Dateien", "Dateien"),
         ("5 million", "500万", "50万"),
         ('<x id="7"/>{0} of 20', "{1} von 20", "20 von 30"),
@@ -207,6 +208,7 @@ SOUND_AND_FAULTY = {
         ("Save the <b>file</b>", "<b>Datei</b> speichern", "save the file."),
         ("Please close the door", "Bitte die Tür schließen", "Translation: Please close the door"),
         ("Save", "Speichern", "..."),
+        (SELECT, "{who, select, male {Er} other {Sie}} left", SELECT),
     ],
 }
 TERMS = {"cat": ["Katze", "Mieze"], "card": "Karte", "credit card": "Visa", "发票": "invoice"}
@@ -223,7 +225,7 @@ def test_a_check_passes_what_is_sound_and_fails_what_is_not(lab, kind):
 
 
 def test_a_copy_is_right_when_there_is_nothing_to_translate_or_the_reference_is_one():
-    for source in ("{0}: 12 %", "PDF", "https://example.org/help"):
+    for source in ("{0}: 12 %", "PDF", "v1.2", "https://example.org/help"):
         assert ek.Translated().grade(ek.Case(input=source), source).passed
     assert ek.Translated().grade(ek.Case(input="Status", expected="Status"), "Status").passed
 

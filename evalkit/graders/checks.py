@@ -21,6 +21,7 @@ _SPACED_LETTER = r"[\p{L}\p{M}--[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Tha
 _HAN, _SYLLABLE = regex.compile(r"\p{Han}"), regex.compile(r"[\p{Hangul}\p{Hiragana}\p{Katakana}]")
 _ADDRESS = regex.compile(r"(?<!\S)\S*?(?:://|www\.|\w@\w)\S*+")
 _WORD = regex.compile(r"\p{L}[\p{L}\p{M}]*+")
+_CODE = regex.compile(r"[A-Z]{1,4}|[a-z]")  # PDF, or the v of v1.2
 _PADDING = 10  # characters added to both lengths, since short texts vary most
 
 
@@ -152,7 +153,7 @@ class Translated(Check):
 
     def fault(self, case: Case, source: str, output: str) -> str:
         words = _words(source)
-        if all(len(word) <= 4 and word.isupper() for word in words):
+        if all(map(_CODE.fullmatch, words)):
             return ""
         copy = _folded(" ".join(words))
 

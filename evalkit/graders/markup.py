@@ -1,5 +1,8 @@
 """The parts of a segment that are not words: placeholders and inline tags."""
 
+import html
+from collections.abc import Iterator
+
 import regex
 
 _TAG = regex.compile(
@@ -23,34 +26,35 @@ _PLACEHOLDER = regex.compile(
 )
 _BRANCH = regex.compile(r"\s*+(?:offset:\s*+\d++\s*+)?(?:(?P<key>=?[\w-]++)\s*+\{|\})")
 _PLURAL_FORMS = ("zero", "one", "two", "few", "many")  # each language has its own choice of these
-BROKEN = "a broken ICU message"
 
 
-def placeholders(text: str) -> list[str]:
-    """Each placeholder in one spelling. printf's are numbered, since they are filled in order."""
-    found: list[str] = []
+def _scan(text: str) -> Iterator[tuple[int, int, str]]:
+    """Each stretch of placeholder syntax, with its name in one spelling, or with none if it need not be kept."""
     choices: list[str] = []  # the ICU plurals and selects that are open
     at = unnumbered = 0
     while match := _PLACEHOLDER.search(text, at):
-        at = match.end()
-        if match["format"]:
+        start, at = match.span()
+        if match["format"]:  # numbered, since printf fills them in order
             unnumbered += not match["position"]
-            found.append(f"%{match['position'] or unnumbered}${match['format']}")
-        elif match["named"]:
-            found.append("".join(match[0].split()))
-        elif match["count"] and choices:
-            found.append("#")
+            yield start, at, f"%{match['position'] or unnumbered}${match['format']}"
+        elif match["named"] or (match["count"] and choices):
+            yield start, at, "".join(match[0].split())
         elif match["choice"] or (match["close"] and choices):
             if match["choice"]:
                 choices.append(f"{match['argument']}, {match['kind']}")
             if not (branch := _BRANCH.match(text, at)):
                 break
-            at = branch.end()
-            if not branch["key"]:
+            key, at = branch["key"], branch.end()
+            kept = key and (key not in _PLURAL_FORMS or choices[-1].endswith("select"))
+            yield start, at, f"{{{choices[-1]}, {key}}}" if kept else ""
+            if not key:
                 choices.pop()
-            elif branch["key"] not in _PLURAL_FORMS or choices[-1].endswith("select"):
-                found.append(f"{{{choices[-1]}, {branch['key']}}}")
-    return found + [BROKEN] * bool(choices)
+    if choices:
+        yield at, at, "a broken ICU message"
+
+
+def placeholders(text: str) -> list[str]:
+    return [name for *_, name in _scan(text) if name]
 
 
 def tags(text: str) -> list[str]:
@@ -78,4 +82,6 @@ def well_nested(found: list[str]) -> bool:
 
 def prose(text: str) -> str:
     """The text with a null character in place of each tag and placeholder."""
-    return str(_PLACEHOLDER.sub(lambda match: "\0" if match.lastgroup else match[0], _TAG.sub("\0", text)))
+    text = _TAG.sub("\0", text)
+    edges = [0, *(edge for start, end, _ in _scan(text) for edge in (start, end)), len(text)]
+    return html.unescape("\0".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)))

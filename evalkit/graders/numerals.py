@@ -7,7 +7,7 @@ import regex
 
 _NUMBER = regex.compile(
     r"""(?P<minus>(?<=^|[\s(])[-−][$€£¥]?)?
-        (?: (?P<whole>[1-9]\d{0,2}(?P<group>[.,'’ ])(?:\d\d(?P=group)){0,3}\d{3}(?:(?P=group)\d{3})*+)(?!\d)
+        (?: (?P<whole>[1-9]\d{0,2}(?P<group>[.,'’ ])(?:\d\d(?P=group)){0,3}\d{3}(?:(?P=group)\d{3}){0,6}+)(?!\d)
             (?:(?!(?P=group))[.,](?P<fraction>\d++))?(?![.,]\d)
           | (?P<whole>\d\d?)[:h](?P<fraction>[0-5]\d)(?![.,:]?\d)       # 19:30 is 19.30 elsewhere
           | (?<!\d[.,])(?P<whole>\d++)[.,](?P<fraction>\d++)(?![.,]\d)    # not part of a date or a version
