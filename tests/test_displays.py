@@ -144,3 +144,11 @@ def test_a_plot_that_cannot_be_drawn_says_why_and_leaves_no_figure(lab, numbers)
         with pytest.raises(ek.EvalkitError, match=message):
             run.plot(**options)
     assert not plt.get_fignums()
+
+
+def test_long_names_that_differ_in_the_middle_stay_distinct(lab, numbers, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    names = [f"meta-llama/Llama-3.1-{size}-Instruct@openrouter/groq" for size in ("8B", "70B")]
+    run = lab.run(numbers(3), [ek.Candidate(lambda case: "", name=name) for name in names], graders=[ek.Exact()])
+    assert [label.get_text().replace("\n", "") for label in run.plot().get_yticklabels()] == names
+    assert all(name in repr(run) for name in names)

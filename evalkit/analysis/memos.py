@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -210,13 +211,22 @@ def _closest(shared: pd.DataFrame) -> str:
     return f"{subject} {str(values.name).replace('_', ' ')} {values.max():.2f}"
 
 
+def _remarks(item: Mapping[Any, Any], prefix: str) -> str:
+    """A judgement's reason, then a line for each error that it marks."""
+    lines, marks = [text_of(item.get(f"{prefix}reason"))], item[f"{prefix}errors"]
+    for mark in marks if isinstance(marks, list) else ():
+        text = text_of(item["input" if mark["side"] == "source" else "output"])
+        words = None if mark["start"] is None else f"“{text[mark['start'] : mark['end']]}”"
+        lines.append(" ".join(filter(None, [words, mark["severity"], mark["category"]])))
+    return "\n".join(filter(None, lines))
+
+
 def _judgements(meta: "MetaEvaluation", gold: pd.DataFrame) -> Browser:
     """People and checkers stand where a run has its candidates."""
 
     def side(name: str, items: pd.DataFrame, prefix: str, status: Any) -> pd.DataFrame:
-        notes = items.reindex(columns=[f"{prefix}reason", f"{prefix}errors"]).map(lambda cell: text_of(cell or None))
         judged = {column: items[prefix + column] for column in ("score", "label")}
-        reason = (notes.iloc[:, 0] + " " + notes.iloc[:, 1]).str.strip()
+        reason = [_remarks(item, prefix) for item in items.to_dict("records")]
         return pd.DataFrame({"candidate": name, "case_id": items["id"], **judged, "reason": reason, "status": status})
 
     sides, gaps = [side("people", gold, "", "gold")], meta.disagreements

@@ -103,7 +103,10 @@ def _standing(table: pd.DataFrame, lower_is_better: bool) -> tuple[str, list[Vie
     subject = f"{best['candidate']} {'leads with' if len(rows) > 1 else 'scores'}"
     subject = f"{leaders} candidates share the lead with" if leaders > 1 else subject
     partly = ", but scores are missing" * bool((table["scored"] < table["total"]).any())
-    return f"{subject} {best[column]:.3g} on {best['grader']}{partly}", findings
+    return (
+        f"{subject} {best[column]:.{4 if corpus else 3}g} on {'corpus ' * bool(corpus)}{best['grader']}{partly}",
+        findings,
+    )
 
 
 def records(runs: Sequence["Run"]) -> tuple[View, View, View]:

@@ -42,9 +42,11 @@ class Grid:
         """Long texts are shortened to fit `width`. Columns that still do not fit go on below, beside the first."""
         widths = [max(map(_width, [column.name, *column.cells])) for column in self.columns]
         loose = [at for at, column in enumerate(self.columns) if not column.numeric]
+        # Candidates' names may differ only at the end, so they are shortened last.
+        least = {at: 2 * width // 3 if self.columns[at].name == "candidate" else _NARROWEST for at in loose}
         while loose and sum(widths) + len(_GAP) * (len(widths) - 1) > width:
-            widest = max(loose, key=widths.__getitem__)
-            if widths[widest] <= _NARROWEST:
+            widest = max(loose, key=lambda at: widths[at] - least[at])
+            if widths[widest] <= least[widest]:
                 break
             widths[widest] -= 1
         blocks: list[list[str]] = []

@@ -22,6 +22,7 @@ _BLUE, _GREEN, _AMBER, _RED = _SERIES[0], "#16a34a", "#e08a00", "#e5383b"  # the
 _VERDICTS = {"improvement": _GREEN, "tie": _BLUE, "regression": _RED}
 _GREY = "#8a8f98"
 _LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+_LINE = 32
 _WIDTH, _HEIGHT = 5.2, 2.8
 
 
@@ -52,19 +53,18 @@ def fill(figure: "Figure", plot: Callable[["Axes"], None], least_height: float =
     figure.set_layout_engine("constrained")
     plot(ax := figure.add_subplot())
     rows = max(len(ax.get_yticks()), 0.55 * len(ax.containers)) if ax.yaxis_inverted() else 0
-    figure.set_size_inches(_WIDTH, max(least_height, 1.2 + 0.3 * rows) if rows else _HEIGHT)
+    figure.set_size_inches(_WIDTH, max(least_height, 1.1 + 0.36 * rows) if rows else _HEIGHT)
     return ax
 
 
 def intervals(ax: "Axes", table: pd.DataFrame, title: str, xlabel: str, colours: Sequence[str] = ()) -> None:
-    """`table` has the columns `row value low high`, and perhaps `series`. A row without a value says so."""
+    """`table` has the columns `row value low high`, and perhaps `series` and `label`."""
     _require(table["value"], f"{title}: there are no scores to plot yet.")
     rows = pd.Index(table["row"].unique())
     series = list(table["series"].unique()) if "series" in table else [None]
     palette, handles = dict(zip(series, cycle(_SERIES))), {}
-    for at, (mark, label) in enumerate(
-        zip(table.to_dict("records"), formatted("delta" * ("delta" in table), table["value"]), strict=True)
-    ):
+    labels = table["label"] if "label" in table else formatted("", table["value"])
+    for at, (mark, label) in enumerate(zip(table.to_dict("records"), labels, strict=True)):
         name, value = mark.get("series"), mark["value"]
         y = rows.get_loc(mark["row"]) + 0.7 * ((series.index(name) + 0.5) / len(series) - 0.5)
         if pd.isna(value):
@@ -78,7 +78,7 @@ def intervals(ax: "Axes", table: pd.DataFrame, title: str, xlabel: str, colours:
         ax.annotate(label, where, offset, textcoords="offset points", ha=align, va="center", size=8)
     ax.set_yticks(range(len(rows)), _labels(rows), **_LITERAL)
     ax.set_ylim(len(rows) - 0.5, -0.7)
-    ax.margins(x=0.12 if len(series) == 1 else 0.18)
+    ax.margins(x=0.18)
     for row in range(0, len(rows), 2) if len(series) > 1 else ():
         ax.axhspan(row - 0.5, row + 0.5, color=_GREY, alpha=0.1, linewidth=0)
     _finish(ax, title, xlabel, "", handles if len(series) > 1 else {})
@@ -94,19 +94,16 @@ def scores(ax: "Axes", table: pd.DataFrame, grader: str) -> None:
 def differences(ax: "Axes", table: pd.DataFrame, baseline: str, grader: str, margin: float) -> None:
     """`table` is a comparison's."""
     colours = [_VERDICTS.get(verdict, _AMBER) for verdict in table["verdict"]]
-    marks = table.assign(row=table.index, value=table["delta"])
-    intervals(ax, marks, f"Difference from {short(baseline, 18)}", f"{grader}; right is better", colours)
+    marks = table.assign(row=table.index, value=table["delta"], label=table["verdict"])
+    title = f"Difference from {baseline if len(baseline) <= 16 else 'the baseline'}"
+    intervals(ax, marks, title, f"{short(grader, 14)} (right is better); dashed: margin {margin:g}", colours)
     ax.axvline(0, color=_GREY, linewidth=0.8, zorder=1)
-    line = ax.axvline(margin, color=_GREY, linestyle="--", zorder=1)
+    ax.axvline(margin, color=_GREY, linestyle="--", zorder=1)
     ax.update_datalim([(0, 0), (margin, 0)])
     ax.autoscale_view(scaley=False)
     left, right = ax.get_xlim()
     ax.axvspan(left, margin, color=_RED, alpha=0.07, linewidth=0)
     ax.set_xlim(left, right)
-    ax.legend(
-        [line], [f"margin {margin:g}"], frameon=False, fontsize=8, loc="lower right", bbox_to_anchor=(1, 1), borderpad=0
-    )
-    ax.set_yticklabels([f"{n}\n({v})" for n, v in zip(_labels(table.index), table["verdict"], strict=True)], **_LITERAL)
 
 
 def cost(ax: "Axes", table: pd.DataFrame, grader: str) -> None:
@@ -175,9 +172,15 @@ def _colours(count: int) -> list[str]:
 
 
 def _labels(names: Iterable[Any]) -> list[str]:
-    """Long names lose their middle, since models' names differ at either end."""
-    texts = (short(text_of(name), 1000) for name in names)
-    return [text if len(text) <= 28 else f"{text[:11]}…{text[-16:]}" for text in texts]
+    return [_folded(short(text_of(name), 1000)) for name in names]
+
+
+def _folded(text: str) -> str:
+    """Models' names may differ anywhere, so a long one takes two lines before it loses its middle."""
+    line = _LINE if text.isascii() else _LINE // 2  # other scripts can be twice as wide
+    if len(text) > 2 * line:
+        text = f"{text[:line]}…{text[1 - line :]}"
+    return text if len(text) <= line else f"{text[: len(text) // 2]}\n{text[len(text) // 2 :]}"
 
 
 def _finish(ax: "Axes", title: str, xlabel: str, ylabel: str, legend: Mapping[Any, Any] | None = None) -> None:

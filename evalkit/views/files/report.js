@@ -110,7 +110,7 @@ function element(tag, className, ...children) {
 const text = (className, content) => Object.assign(element("div", `text ${className}`, content), { dir: "auto" });
 const badge = (word, tone = word) => element("span", `ek-badge ek-${Object.hasOwn(tones, tone) ? tones[tone] : "plain"}`, word);
 const line = (className, mark, subject, reason) =>
-  element("div", className, mark, text("", subject), reason && text("reason", reason));
+  element("div", className, mark, subject && text("", subject), reason && text("reason", reason));
 
 function grade(row, wording) {
   const plainPass = row.passed !== null && row.score === row.passed;
