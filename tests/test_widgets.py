@@ -243,7 +243,7 @@ def test_results_are_paged_searched_and_filtered_with_err_for_no_score(lab, numb
     lab.run("numbers", ek.Candidate(model, name="model"), graders=ek.Exact(), progress=False)
     screen = Screen(lab)
     screen.click("Runs", "Open run 2")
-    assert "Regressions against the previous run" in screen.text
+    assert "Worse than in the previous run within noise" in screen.text
     assert [row["verdict"] for row in screen.rows] == ["pass"] * 3 + ["err"] + ["pass"] * 6
     screen.click("›", "›", "›")
     assert [row["case"] for row in screen.rows] == ["20", "21", "22", "23", "24"]

@@ -24,7 +24,7 @@ class Decision(w.Box):  # type: ignore[misc]
         self._promote_button, self._export = button("Promote", self._promote, "primary"), Export("comparison")
         promoting = row(self._candidate, self._to, self._promote_button)
         self._next = column(promoting, self._why_not, self._promotion, self._export)
-        hint = w.HTML(note("-0.02 allows a loss of 0.02, and 0.02 asks for a win of 0.02."))
+        hint = w.HTML(note("In the score's units. Below zero, it allows that much loss."))
         asking = row(self._baseline, self._margin, button("Compare", self._compare, "primary"), hint)
         super().__init__([asking, self._verdicts, self._next])
         styled(self, "column")

@@ -51,14 +51,15 @@ class RunForm(w.Box):  # type: ignore[misc]
         self._budget, self._name = field("Budget, USD", "a hard cap", classes="narrow"), field("Run name", "optional")
         self._graders_title, self.outcome = w.HTML(), Outcome()
         self._grading = styled(column(self._graders_title, self._graders), "tight")
-        self._estimate_button = button("Estimate", self._estimate, "end")
+        self._estimate_button = button("Estimate", self._estimate, "primary end")
         self._start_button = button("Start run", self._start, "primary")
+        self._saved_row = styled(row(w.HTML(note("Saved", "label")), self._saved), "top")
         self._settings = row(self._pattern, self._judge, self._rubric)
         terms = (self._baseline, self._margin, self._budget, self._name)
         super().__init__(
             [
                 styled(row(self._kind, self._about), "top"),
-                styled(column(self._targets, self._saved), "tight"),
+                styled(column(self._targets, self._saved_row), "tight"),
                 self._grading,
                 self._settings,
                 row(*terms, self._estimate_button, self._start_button),
@@ -71,7 +72,7 @@ class RunForm(w.Box):  # type: ignore[misc]
     def enter(self, suite: Dataset) -> None:
         self._suite = suite.name
         self._saved.offer(saved_candidates(self._lab))
-        show(self._saved, self._saved.children)
+        show(self._saved_row, self._saved.children)
         if len(endpoints := self._lab.endpoints["name"]):
             self._targets.placeholder = f"model@{endpoints.iloc[0]}, other@{endpoints.iloc[-1]}"
         first = "The cases' own come first." if "grader" in suite.columns else "The first that you pick is the primary."

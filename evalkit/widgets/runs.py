@@ -9,7 +9,7 @@ import pandas as pd
 from evalkit.core.status import COMPLETED, RUNNING
 from evalkit.lab import Lab
 from evalkit.runs.run import Run
-from evalkit.views.display import dollars, table_html
+from evalkit.views.display import View, dollars
 from evalkit.widgets.calls import stand_in
 from evalkit.widgets.controls import Outcome, button, column, field, note, number, row, show, styled, tabs
 from evalkit.widgets.decision import Decision, Export
@@ -113,4 +113,5 @@ class Runs(w.Box):  # type: ignore[misc]
 
 def _regressions(run: Run) -> str:
     fallen = run.regressions
-    return note("Regressions against the previous run", "heading") + table_html(fallen) if len(fallen) else ""
+    status = "regression" if fallen["significant"].any() else "within noise"
+    return View("Worse than in the previous run", status, tables={"": fallen}).html() if len(fallen) else ""
