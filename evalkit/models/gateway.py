@@ -62,7 +62,7 @@ class Gateway:
                     raise Halt from None
                 wait = health.wait_before_retry(failure, attempts := attempts or Counter(), began)
                 if wait is None or (failure.billed and not self.replay_uncertain):
-                    fault = failure.fault if failure.fault is Fault.FATAL else Fault.REJECTED
+                    fault = Fault.FATAL if health.fatal else Fault.REJECTED
                     raise RequestFailed(f"{model.target}: {failure}", fault) from None
                 await self._pause(wait)
             else:
@@ -102,11 +102,14 @@ class Gateway:
         try:
             await self.ledger.journal.committed()
             if self.stop_reason:
-                raise RequestFailed("not sent, because the run was stopping")
+                raise Halt
             start = time.perf_counter()
             reply = await self._senders[model.target].send(request, most_tokens[1])
-        except (RequestFailed, Halt) as error:
-            failure = error if isinstance(error, RequestFailed) else RequestFailed("not run")
+        except Halt:
+            self.ledger.unsent(number)
+            cost = 0.0
+            raise
+        except RequestFailed as failure:
             self.ledger.failed(number, failure, cost := reserved if failure.billed else 0.0)
             raise
         else:

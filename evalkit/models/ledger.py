@@ -8,7 +8,17 @@ from typing import NamedTuple
 from evalkit.core.forms import storable
 from evalkit.models.exchange import Reply, RequestFailed, Usage
 from evalkit.store.database import Store
-from evalkit.store.journal import ERROR, IN_FLIGHT, INSERT_REQUEST, OK, REUSED, SETTLE_REQUEST, UNCERTAIN, Journal
+from evalkit.store.journal import (
+    ERROR,
+    IN_FLIGHT,
+    INSERT_REQUEST,
+    OK,
+    REUSED,
+    SETTLE_REQUEST,
+    UNCERTAIN,
+    UNSENT,
+    Journal,
+)
 
 
 class Entry(NamedTuple):
@@ -70,6 +80,9 @@ class Ledger:
         self.journal.write(
             SETTLE_REQUEST, (status, cost, estimated, None, reply.cost, *tokens, *answer, self._run, number)
         )
+
+    def unsent(self, number: int) -> None:
+        self.journal.write(SETTLE_REQUEST, (UNSENT, 0.0, False, *[None] * 9, self._run, number))
 
     def failed(self, number: int, failure: RequestFailed, cost: float) -> None:
         outcome = (UNCERTAIN if failure.billed else ERROR, cost, failure.billed, storable(str(failure)))

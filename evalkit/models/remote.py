@@ -5,6 +5,7 @@ import dataclasses
 import json
 import ssl
 import urllib.request
+from typing import cast
 
 import aiohttp
 import httpx
@@ -21,6 +22,7 @@ from evalkit.models.protocols import protocol_for
 
 MOST_REPLY_BYTES = 32 * 2**20
 CONNECT_TIMEOUT_S = 5.0
+_KEEP_ALIVE_S = 4  # many servers close an idle connection at 5 s, and a request sent just then is lost
 _SHORTEST_SECRET = 8  # servers that ignore keys are given words such as "none", which replies may rightly hold
 _UNSENT = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, aiohttp.ConnectionTimeoutError)
 
@@ -31,18 +33,19 @@ class RemoteModel:
         self._protocol = protocol_for(model)
         self._key = key_for(model.endpoint)
         self._url = httpx.URL(self._protocol.url())
-        self._headers = httpx.Headers(
-            {"Content-Type": "application/json", "User-Agent": f"evalkit/{__version__}", "Accept-Encoding": "identity"}
-            | self._protocol.headers(self._key)
-        )
         self._takes_schemas = True
-        # One shared httpx client slows to a crawl with many requests in flight; this transport does not.
-        self._transport = AiohttpTransport(
-            proxy=_proxy_for(self._url),
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=4),
-            # Loading certificates takes 20 ms, which plain HTTP has no use for.
-            verify=self._url.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+        headers = {"Content-Type": "application/json", "User-Agent": f"evalkit/{__version__}"}
+        # Loading certificates takes 20 ms, which plain HTTP has no use for.
+        tls = self._url.scheme != "https" or httpx.create_ssl_context()
+        session = aiohttp.ClientSession(
+            headers=headers | self._protocol.headers(self._key),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_S, ssl=tls),
+            cookie_jar=aiohttp.DummyCookieJar(),
         )
+        # One shared httpx client slows to a crawl with many requests in flight; this transport does not. Its own
+        # `verify` goes unused beside a session, whose connector does the verifying.
+        unused = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._transport = AiohttpTransport(client=session, proxy=_proxy_for(self._url), verify=unused)
 
     async def send(self, request: Request, max_tokens: int) -> Reply:
         if request.schema and not self._takes_schemas:
@@ -72,13 +75,17 @@ class RemoteModel:
 
     async def _post(self, content: bytes) -> tuple[httpx.Response, bytes]:
         timeouts = {"timeout": {"connect": CONNECT_TIMEOUT_S}}
-        request = httpx.Request("POST", self._url, headers=self._headers, content=content, extensions=timeouts)
+        request = httpx.Request("POST", self._url, stream=httpx.ByteStream(content), extensions=timeouts)
+        request.read()
         try:
             async with asyncio.timeout(self._endpoint.timeout):
                 response = await self._transport.handle_async_request(request)
                 try:
                     received = bytearray()
-                    async for chunk in response.aiter_bytes():
+                    packed = any(name.lower() == b"content-encoding" for name, _ in response.headers.raw)
+                    async for chunk in (
+                        response.aiter_bytes() if packed else cast(httpx.AsyncByteStream, response.stream)
+                    ):
                         received += chunk
                         if len(received) > MOST_REPLY_BYTES:
                             raise RequestFailed(f"the reply is over {MOST_REPLY_BYTES >> 20} MiB", billed=True)

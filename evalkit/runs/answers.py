@@ -18,14 +18,13 @@ from evalkit.runs.judgement_memos import answer_plots, answers_memo, tally
 from evalkit.runs.run import Run
 from evalkit.store import datasets
 from evalkit.store.database import Row
-from evalkit.store.journal import IN_FLIGHT, UNCERTAIN
+from evalkit.store.journal import IN_FLIGHT, UNCERTAIN, UNSENT
 from evalkit.views.display import View, dollars
 from evalkit.views.plots import Plots
 from evalkit.views.report import Memo
 
 _UNCERTAIN_COLUMNS = ["case_id", "possible_cost", "reason"]
-# A request is logged before it goes, and a stop can come in between.
-_SENT = "requests WHERE run = ? AND coalesce(error, '') NOT IN ('not run', 'not sent, because the run was stopping')"
+_SENT = f"requests WHERE run = ? AND status != '{UNSENT}'"
 
 
 def fingerprint(case: Row, shared: Questions | None, model: str) -> str:

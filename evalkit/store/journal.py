@@ -13,6 +13,7 @@ OK: Final = "ok"
 ERROR: Final = "error"
 UNCERTAIN: Final = "uncertain"
 REUSED: Final = "reused"
+UNSENT: Final = "unsent"  # a request is logged before it goes, and a stop can come in between
 
 INSERT_OUTPUT = "INSERT OR REPLACE INTO outputs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 INSERT_GRADE = "INSERT OR REPLACE INTO grades VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
