@@ -128,11 +128,11 @@ def test_a_read_only_lab_reads_everything_and_changes_nothing(served, numbers, t
 def test_a_read_only_lab_works_while_runs_come_and_go(served, numbers):
     numbers(300)
     viewer = ek.Lab(served.path, read_only=True)
-    for _ in range(4):
+    for _ in range(8):
         run, counts = served.run("numbers", "echo@free", graders=ek.Exact(), wait=False, progress=False), []
         while (status := viewer.get_run(run.id).status) == "running":
             counts.append(viewer.get_run(run.id).scores["passed"][0])
-        assert status == "completed" and counts == sorted(counts)
+        assert status == "completed" and counts == sorted(counts), run.stop_reason
 
 
 AS_USER = """

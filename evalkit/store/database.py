@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import stat
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -19,6 +20,10 @@ FILE_NAME = "lab.sqlite"
 BUSY_TIMEOUT_S = 120
 
 Row = dict[str, Any]
+
+# A process maps the write-ahead log's index once, as its first connection asks. A writer that opened while only a
+# read-only reader had it would be read-only too.
+_log_index = threading.Lock()
 
 
 def now() -> str:
@@ -69,15 +74,22 @@ class Store:
 
     def connect(self) -> sqlite3.Connection:
         self.require_writable()
-        connection = self._open("mode=rw")
-        connection.execute("PRAGMA synchronous = NORMAL")  # a commit survives the process, without waiting for the disk
+        with _log_index:
+            connection = self._open("mode=rw")
+            connection.execute("PRAGMA synchronous = NORMAL")  # a commit outlives the process, and needs no fsync
         return connection
 
-    def _connect_to_read(self) -> sqlite3.Connection:
+    @contextmanager
+    def _reading(self) -> Iterator[sqlite3.Connection]:
         if not self.read_only:
-            return self._open("mode=rw")
-        # Without these flags SQLite creates or updates the write-ahead log's side files, even to read.
-        return self._open("mode=ro&readonly_shm=1" if self._disk_state()[0] else "immutable=1")
+            with closing(self.connect()) as connection:
+                yield connection
+            return
+        with _log_index:
+            # Without these flags SQLite creates or updates the write-ahead log's side files, even to read.
+            flags = "mode=ro&readonly_shm=1" if self._disk_state()[0] else "immutable=1"
+            with closing(self._open(flags)) as connection:
+                yield connection
 
     def _open(self, flags: str) -> sqlite3.Connection:
         uri = f"{self.path.as_uri()}?{flags}"
@@ -108,7 +120,7 @@ class Store:
                 # A read-only reader holds no lock on a lab at rest, so it reads again if a writer came or went.
                 before = self._disk_state()
                 try:
-                    with closing(self._connect_to_read()) as connection:
+                    with self._reading() as connection:
                         cursor = connection.execute(sql, parameters)
                         result = [column[0] for column in cursor.description], cursor.fetchall()
                     if not self.read_only or before[0] or before == self._disk_state():

@@ -5,7 +5,7 @@ platform, and someone who may only read can test it.
 """
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from evalkit.store.database import Store
@@ -24,6 +24,11 @@ def is_held(store: Store, run: int) -> bool:
     return False
 
 
+def was_left(store: Store, run: int) -> bool:
+    """A process that dies leaves its lock's file behind. A run that ends removes it, just before it stores its end."""
+    return _path(store, run).exists()
+
+
 class RunLock:
     """Taken and released inside a write transaction on the lab, so that two processes never race for it."""
 
@@ -36,6 +41,8 @@ class RunLock:
         self._connection.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
 
     def release(self) -> None:
+        with suppress(PermissionError):  # Windows removes only a closed file
+            self._path.unlink(missing_ok=True)
         self._connection.close()
         self._path.unlink(missing_ok=True)
 

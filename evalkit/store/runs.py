@@ -1,6 +1,7 @@
 """Runs from their first row to their deletion, and the request log."""
 
 import sqlite3
+import time
 from collections.abc import Iterable
 
 import pandas as pd
@@ -70,13 +71,22 @@ def state(store: Store, run: int) -> Row:
     """The parts of a run that change. A run whose process has died is stopped, whatever its row says."""
     row = named.find(store, "runs", run, f"{_STATE}, outcome")
     if row["status"] == RUNNING and not locks.is_held(store, run):
-        if not store.read_only:
-            with store.writing():  # waits for a run that is just now storing its end
-                pass
+        _wait_for_end(store, run)
         row = named.find(store, "runs", run, f"{_STATE}, outcome")
         if row["status"] == RUNNING and not locks.is_held(store, run):
             row.update(status=STOPPED, stop_reason=DEAD_PROCESS)
     return row
+
+
+def _wait_for_end(store: Store, run: int) -> None:
+    """Waits for a run that is just now storing its end. A reader cannot queue behind it, so it polls."""
+    if not store.read_only:
+        with store.writing():
+            return
+    for _ in range(100):
+        if locks.was_left(store, run) or named.find(store, "runs", run, "status")["status"] != RUNNING:
+            return
+        time.sleep(0.01)
 
 
 def listing(store: Store) -> pd.DataFrame:
