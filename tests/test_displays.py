@@ -58,6 +58,7 @@ def test_users_text_is_text_in_both_displays(lab):
 
 def test_plain_text_fits_the_terminal(lab, run, monkeypatch):
     monkeypatch.setenv("COLUMNS", "60")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     wide = lab.add_dataset("wide", [{"input": "語" * 500, "expected": "word " * 500}])
     for shown in (wide, run, run.compare("weak"), run.estimate, lab):
         lines = repr(shown).splitlines()
@@ -148,6 +149,7 @@ def test_a_plot_that_cannot_be_drawn_says_why_and_leaves_no_figure(lab, numbers)
 
 def test_long_names_that_differ_in_the_middle_stay_distinct(lab, numbers, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     names = [f"meta-llama/Llama-3.1-{size}-Instruct@openrouter/groq" for size in ("8B", "70B")]
     run = lab.run(numbers(3), [ek.Candidate(lambda case: "", name=name) for name in names], graders=[ek.Exact()])
     assert [label.get_text().replace("\n", "") for label in run.plot().get_yticklabels()] == names

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import orjson
 import pandas as pd
 
+from evalkit.analysis.checkers import is_measured
 from evalkit.analysis.comparison import Comparison
 from evalkit.analysis.options import Context
 from evalkit.candidates.candidate import identity
@@ -108,7 +109,7 @@ def compare_entrants(store: Store, entrants: Sequence[Entrant], options: Mapping
     context = Context(
         cases=runs[0].dataset.cases,
         corpus={grader["name"]: corpus for grader in graders if (corpus := corpus_of(grader))},
-        judges=[grader["name"] for grader in graders if grader["judges"]],
+        judges=[grader["name"] for grader in graders if grader["judges"] and not is_measured(store, grader)],
         barred=barred,
         earlier_comparisons=_earlier_comparisons(store, tables[0].dataset, runs),
         boundaries=outcome.get("boundaries", {}),

@@ -58,6 +58,11 @@ def check_text(name: str, value: object, *, optional: bool = False) -> None:
         raise InputError(f"{name} must be text that is not empty, not {value!r:.80}.")
 
 
+def check_switch(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be true or false, not {value!r}.")
+
+
 def check_number(name: str, value: Any, low: float = 0, high: float = math.inf, *, whole: bool = False) -> None:
     """Refuses all but None and finite numbers from `low` to `high`."""
     if value is None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, ClassVar
@@ -57,8 +57,13 @@ class Grader:
         return []
 
     @property
+    def parts(self) -> Iterable["Grader"]:
+        """The graders that it is made of."""
+        return ()
+
+    @property
     def models(self) -> list[str]:
-        return []
+        return [model for part in self.parts for model in part.models]
 
     @property
     def uses_gateway(self) -> bool:
@@ -66,9 +71,9 @@ class Grader:
         return False
 
     @property
-    def rival(self) -> str | None:
-        """The candidate whose outputs it reads through `session.output_of`, and which must therefore run first."""
-        return None
+    def rivals(self) -> list[str]:
+        """The candidates whose outputs it reads through `session.output_of`, and which must therefore run first."""
+        return [rival for part in self.parts for rival in part.rivals]
 
     @property
     def corpus(self) -> Callable[[Any], Any] | None:

@@ -1,6 +1,6 @@
 """Graders as data: reading their JSON forms, and the graders that are made of such forms."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -89,8 +89,8 @@ class All(Grader):
         self.graders = [part.form() for part in self._parts]
 
     @property
-    def models(self) -> list[str]:
-        return [model for part in self._parts for model in part.models]
+    def parts(self) -> Iterable[Grader]:
+        return self._parts
 
     def calls(self, case: Case) -> list[Call]:
         return [call for part in self._parts for call in part.calls(case)]
@@ -130,8 +130,8 @@ class OwnGraders(Grader):
             grader.check(served[id(grader)])
 
     @property
-    def models(self) -> list[str]:
-        return [model for grader in self._parsed.values() for model in grader.models]
+    def parts(self) -> Iterable[Grader]:
+        return self._parsed.values()
 
     def calls(self, case: Case) -> list[Call]:
         return self._parsed.grader(case.grader).calls(case) if case.grader else []

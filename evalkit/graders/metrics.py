@@ -11,11 +11,11 @@ import numpy as np
 
 from evalkit.core.case import Case
 from evalkit.core.errors import InputError, RunRefused, not_found
-from evalkit.core.forms import check_number
+from evalkit.core.forms import check_number, check_switch
 from evalkit.core.grade import Grade
 from evalkit.graders import ngrams
 from evalkit.graders.base import Grader, Ungradable
-from evalkit.graders.text import _check_switch, references
+from evalkit.graders.text import references
 from evalkit.models.session import Session
 from evalkit.models.workers import Outcome
 
@@ -115,7 +115,7 @@ class ChrF(Metric):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("word_order", -1 if self.word_order is None else self.word_order, 0, 6, whole=True)
-        _check_switch("lowercase", self.lowercase)
+        check_switch("lowercase", self.lowercase)
 
     @property
     def corpus(self) -> Callable[[Any], Any]:
@@ -146,7 +146,7 @@ class Bleu(Metric):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_switch("lowercase", self.lowercase)
+        check_switch("lowercase", self.lowercase)
         if self.tokenize not in (None, *_TOKENISERS):
             raise InputError(str(not_found("tokeniser", self.tokenize, _TOKENISERS)))
 
@@ -184,7 +184,7 @@ class Ter(Metric):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_switch("case_sensitive", self.case_sensitive)
+        check_switch("case_sensitive", self.case_sensitive)
         self.range, self.lower_is_better = (0.0, inf), True
 
     @property

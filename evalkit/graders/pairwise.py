@@ -70,8 +70,8 @@ class Pairwise(ModelGrader):
         return [self.model]
 
     @property
-    def rival(self) -> str | None:
-        return self.against
+    def rivals(self) -> list[str]:
+        return [self.against] if self.against else []
 
     def check(self, cases: Sequence[Case]) -> None:
         if self.against is None and all(case.get("other_output") is None for case in cases):

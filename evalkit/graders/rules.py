@@ -1,15 +1,15 @@
 """The rules verifier: a judge gives each rule a verdict, and one failed rule fails the example."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Final
 
 from evalkit.core.case import Case
 from evalkit.core.errors import InputError
-from evalkit.core.forms import Form, to_json
+from evalkit.core.forms import Form, check_switch, to_json
 from evalkit.core.grade import Grade
 from evalkit.core.status import EMPTY_CANDIDATE, GRADER_ERROR, SCORED, UNREADABLE
-from evalkit.graders.base import Ungradable, graded, is_blank
+from evalkit.graders.base import Grader, Ungradable, graded, is_blank
 from evalkit.graders.forms import Parsed
 from evalkit.graders.judging import (
     ModelGrader,
@@ -22,7 +22,6 @@ from evalkit.graders.judging import (
     reason_in,
     unreadable_reason,
 )
-from evalkit.graders.text import _check_switch
 from evalkit.models.exchange import Call, Request
 from evalkit.models.session import Session, together
 
@@ -69,11 +68,15 @@ class Rules(ModelGrader):
     def __post_init__(self) -> None:
         self._parsed = Parsed()
         super().__post_init__()
-        _check_switch("per_rule", self.per_rule)
+        check_switch("per_rule", self.per_rule)
+
+    @property
+    def parts(self) -> Iterable[Grader]:
+        return self._parsed.values()
 
     @property
     def models(self) -> list[str]:
-        return [self.judge, *(model for grader in self._parsed.values() for model in grader.models)]
+        return [self.judge, *(model for part in self.parts for model in part.models)]
 
     def check(self, cases: Sequence[Case]) -> None:
         if not any(case.rules for case in cases):

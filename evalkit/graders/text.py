@@ -6,8 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from evalkit.core.case import Case
-from evalkit.core.errors import InputError
-from evalkit.core.forms import check_number, check_text, to_json
+from evalkit.core.forms import check_number, check_switch, check_text, to_json
 from evalkit.core.grade import Grade
 from evalkit.graders.base import Grader, Ungradable
 from evalkit.graders.patterns import Patterns
@@ -22,11 +21,6 @@ def references(case: Case, own: Any = None) -> list[str]:
     return texts
 
 
-def _check_switch(name: str, value: object) -> None:
-    if not isinstance(value, bool):
-        raise InputError(f"{name} must be true or false, not {value!r}.")
-
-
 @dataclass
 class Exact(Grader):
     """Passes when the output equals a reference, outer whitespace aside."""
@@ -38,7 +32,7 @@ class Exact(Grader):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_switch("case_sensitive", self.case_sensitive)
+        check_switch("case_sensitive", self.case_sensitive)
 
     def grade(self, case: Case, output: str) -> Grade:
         wanted, given = references(case, self.expected), output.strip()
@@ -59,7 +53,7 @@ class Contains(Grader):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_switch("case_sensitive", self.case_sensitive)
+        check_switch("case_sensitive", self.case_sensitive)
 
     def grade(self, case: Case, output: str) -> Grade:
         wanted = [text for text in references(case, self.text) if text]

@@ -63,7 +63,9 @@ class GoldSet(Labelling):
     def ratings(self) -> pd.DataFrame:
         """One row for each output and rater."""
         frame = pd.DataFrame(self.to_dicts())
-        return frame[[*(column for column in COLUMNS if column in frame), *frame.columns.difference(COLUMNS, False)]]
+        return frame[
+            [*(column for column in COLUMNS if column in frame), *frame.columns.difference(list(COLUMNS), False)]
+        ]
 
     @property
     def labelled(self) -> dict[str, Form]:
@@ -102,7 +104,7 @@ class GoldSet(Labelling):
 
     @cached_property
     def _rows(self) -> dict[str, Row]:  # type: ignore[override]
-        rows = [row | {"id": _shown_id(row), "position": at} for at, (row, _) in enumerate(self._stored())]
+        rows: list[Row] = [row | {"id": _shown_id(row), "position": at} for at, (row, _) in enumerate(self._stored())]
         if any("system" in row for row in rows):  # files list one system's outputs together
             rows.sort(key=lambda row: blind_id(row["id"]))
         return {row["id"]: row for row in rows}

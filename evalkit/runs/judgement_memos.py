@@ -30,7 +30,7 @@ def tally(answers: pd.DataFrame) -> pd.DataFrame:
     """`question type answer cases share low high`, for the first 100 questions, with each answer put into words."""
     answers = answers[answers["question"].isin(answers["question"].unique()[:MOST_QUESTIONS])]
     tables = [
-        _shares(given.map(partial(_in_words, kind))).assign(question=question, type=kind)
+        _shares(given.map(partial(_in_words, kind))).assign(question=str(question), type=str(kind))
         for (question, kind), given in answers.groupby(["question", "type"], sort=False)["answer"]
     ]
     columns = "question type answer cases share low high".split()

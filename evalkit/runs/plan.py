@@ -77,8 +77,8 @@ class Plan:
                 candidate.producer = recorded.read(self.cases, columns)
         for grader in self.graders:
             grader.check(self.cases)
-            if grader.rival is not None and grader.rival not in self.names:
-                raise not_found(f"candidate for {grader.name} to be against, named", grader.rival, self.names)
+            if absent := [rival for rival in grader.rivals if rival not in self.names]:
+                raise not_found(f"candidate for {grader.name} to be against, named", absent[0], self.names)
         workers: list[Producer | Grader] = [*(candidate.producer for candidate in self.candidates), *self.graders]
         self.models: list[Model] = [self.directory.resolve(target) for part in workers for target in part.models]
         self.uses_gateway = any(part.uses_gateway for part in workers)

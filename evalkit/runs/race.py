@@ -30,18 +30,16 @@ def check_race(plan: Plan) -> None:
     low, high = primary.range or (-np.inf, np.inf)
     check_number("margin", "nothing" if options["margin"] is None else options["margin"], low - high, high - low)
     check_number("confidence", options["confidence"] or 0, 0.5, 0.99999)
-    if primary.corpus or any(grader.rival for grader in plan.graders):
-        raise InputError(
-            "A race goes by each case's own score, so it cannot use a corpus metric as its primary grader, or a "
-            "pairwise one. Put another grader first, or use lab.run."
-        )
+    if any(grader.rivals for grader in plan.graders):
+        raise InputError("A race runs its candidates side by side, so it cannot use a pairwise grader. Use lab.run.")
 
 
 class RaceRun(Run):
     @property
     def winner(self) -> str | None:
-        """The candidate shown to clear the margin against the baseline, if there is one."""
-        return self._stored("outcome").get("winner")
+        """The best candidate, if it was shown to clear the margin against the baseline and can be promoted."""
+        leader: str | None = self._stored("outcome").get("winner")
+        return leader if leader and self.compare()[leader].promotable else None
 
     @property
     def history(self) -> pd.DataFrame:
@@ -81,11 +79,12 @@ class RaceRun(Run):
         if not outcome.get("over"):
             return view
         question = f"a margin of {plan['options']['margin']:g} against {plan['options']['baseline']}"
-        answer = (
-            f"{outcome['winner']} clears {question}."
-            if outcome["winner"]
-            else f"No candidate was shown to clear {question}."
-        )
+        if not outcome["winner"]:
+            answer = f"No candidate was shown to clear {question}."
+        elif self.winner:
+            answer = f"{outcome['winner']} clears {question}."
+        else:
+            answer = f"{outcome['winner']} led, but cannot be promoted; the comparison says why."
         used, full = sum(outcome["planned"]), len(self.dataset) * len(plan["candidates"])
         saving = f"It took {used:,} of the {full:,} outputs of a full run ({used / full:.0%})."
         return dataclasses.replace(

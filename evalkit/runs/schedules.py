@@ -20,7 +20,7 @@ async def follow(engine: Engine) -> None:
 async def _one_at_a_time(engine: Engine) -> None:
     """So that a stop leaves at most one candidate half measured."""
     plan = engine.plan
-    rivals = {grader.rival for grader in plan.graders}
+    rivals = {rival for grader in plan.graders for rival in grader.rivals}
     for candidate in sorted(range(len(plan.candidates)), key=lambda index: plan.names[index] not in rivals):
         await engine.work([candidate], range(len(plan.cases)))
 

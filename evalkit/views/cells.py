@@ -64,7 +64,7 @@ def is_number(column: "pd.Series[Any]") -> bool:
 def formatted(name: str, column: "pd.Series[Any]") -> list[str]:
     """A column's name says what its numbers are, and they all get the same number of decimals."""
     values = column.tolist()
-    if name.endswith("_at") or name == "updated":
+    if name.endswith("_at") or name in ("at", "updated"):
         return [_UTC.sub(r"\1 \2 UTC", text_of(value)) for value in values]
     if not is_number(column):
         return [("yes" if value else "no") if isinstance(value, bool) else text_of(value) for value in values]

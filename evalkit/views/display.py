@@ -1,6 +1,7 @@
 """One description of an object, shown as HTML in a notebook and as plain text in a terminal."""
 
 import shutil
+import sys
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,7 @@ from evalkit.views.grid import Grid
 __all__ = ["Displayed", "View", "dollars", "render", "status_html", "table_html"]
 
 _MOST_ROWS = 40
+_WIDEST = 160
 _TONES = {
     "good": ("completed", "improvement", "promotable", "pass", "fixed", "agrees", "better"),
     "warn": ("stopped", "tradeoff", "indicative only", "not_run", "unreadable", "truncated", "err"),
@@ -39,10 +41,12 @@ class View:
     lead: str = ""
 
     def text(self) -> str:
-        width = max(40, min(shutil.get_terminal_size((120, 24)).columns, 160))
+        on_screen = bool(sys.stdout and sys.stdout.isatty())
+        width = max(40, min(shutil.get_terminal_size().columns, _WIDEST)) if on_screen else _WIDEST
 
         def wrapped(text: str) -> str:
-            return textwrap.fill(short(text, 2000), width, subsequent_indent="  ", break_on_hyphens=False)
+            text = short(text, 2000)  # a log keeps each sentence on one line, where a search can find it
+            return textwrap.fill(text, width, subsequent_indent="  ", break_on_hyphens=False) if on_screen else text
 
         heading = f"{self.title}: {self.status}" if self.status else self.title
         facts = ", ".join(f"{name} {value}" for name, value in self.facts.items())
