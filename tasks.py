@@ -13,7 +13,6 @@ import os
 import shutil
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
@@ -39,8 +38,8 @@ def install(extras: str) -> None:
     if done.exists() and done.stat().st_mtime > (ROOT / "pyproject.toml").stat().st_mtime:
         return
     print(f"Installing evalkit[{extras}] into {SCRIPTS.parent}", file=sys.stderr)
-    if not SCRIPTS.exists():
-        venv.create(SCRIPTS.parent, with_pip=True)
+    if not shutil.which("pip", path=SCRIPTS):
+        run(sys.executable, "-m", "venv", SCRIPTS.parent)
     wanted = [*([TORCH] if "local" in extras else []), "--editable", f".[{extras}]"]
     run(SCRIPTS / "python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *wanted)
     done.touch()

@@ -6,28 +6,39 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-ANSWER = "Paris"
-BODY = json.dumps(
-    {
+VERDICT = {  # one reply that every kind of judge can read
+    "reason": "It is right.",
+    "score": 1,
+    "verdicts": [{"id": rule, "reason": "It holds.", "verdict": "pass"} for rule in ("r1", "r2")],
+    "errors": [],
+    "late": 0.9,
+}
+
+
+def reply(content):
+    body = {
         "id": "chatcmpl-1",
         "object": "chat.completion",
         "created": 1,
         "model": "m",
-        "choices": [{"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": ANSWER}}],
+        "choices": [{"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": content}}],
         "usage": {"prompt_tokens": 12, "completion_tokens": 2, "total_tokens": 14},
     }
-).encode()
-REPLY = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s" % (len(BODY), BODY)
+    text = json.dumps(body).encode()
+    return b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s" % (len(text), text)
+
+
+ANSWERING, JUDGING = reply("Paris"), reply(json.dumps(VERDICT))
 
 
 async def serve(latency_s):
     async def answer(reader, writer):
         try:
             while head := (await reader.readuntil(b"\r\n\r\n")).lower():
-                await reader.readexactly(int(head.partition(b"content-length:")[2].split(b"\r")[0] or 0))
+                body = await reader.readexactly(int(head.partition(b"content-length:")[2].split(b"\r")[0] or 0))
                 if latency_s:
                     await asyncio.sleep(latency_s)
-                writer.write(REPLY)
+                writer.write(JUDGING if b'"judge"' in body[:20] else ANSWERING)
         except (asyncio.IncompleteReadError, ConnectionError):
             writer.close()
 

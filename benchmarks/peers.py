@@ -1,0 +1,68 @@
+"""evalkit beside other harnesses and a bare HTTP loop, in cases a second: python benchmarks/peers.py [ROUNDS]
+
+Each peer gets its own environment in benchmarks/.peers. The time covers taking in the cases, asking, grading and
+reading the score, and leaves out imports. The figure is the median of the rounds, in which harnesses take turns.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+from provider import provider
+
+HERE = Path(__file__).resolve().parent
+PACKAGES = {
+    "lm_eval": ["lm-eval[api]==0.4.13"],
+    "pydantic_evals": ["pydantic-evals==2.85.0", "openai"],
+    "inspect": ["inspect-ai==0.3.299", "openai"],
+}
+HARNESSES = {  # the script, its arguments, and a number of cases that takes it some seconds
+    "evalkit": ("with_evalkit", [], 20_000),
+    "bare aiohttp loop": ("bare_loop", [], 20_000),
+    "lm-eval, nothing saved": ("with_lm_eval", [], 10_000),
+    "lm-eval, resumable": ("with_lm_eval", ["resumable"], 5_000),
+    "pydantic-evals, nothing saved": ("with_pydantic_evals", [], 4_000),
+    "Inspect": ("with_inspect", [], 1_000),
+}
+SETTINGS = {"0 ms, 64 in flight": (0, 64), "200 ms, 256 in flight": (0.2, 256), "200 ms, 1,000 in flight": (0.2, 1000)}
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "OPENAI_API_KEY": "none"}
+
+
+def python_for(script):
+    peer = script.removeprefix("with_")
+    if peer not in PACKAGES:
+        return sys.executable
+    folder = HERE / ".peers" / peer
+    python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"
+    if not (folder / "ready").exists():
+        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *PACKAGES[peer]], check=True)
+        (folder / "ready").touch()
+    return python
+
+
+def rate(harness, url, in_flight):
+    script, arguments, cases = HARNESSES[harness]
+    command = [python_for(script), HERE / "harnesses" / f"{script}.py", url, str(cases), str(in_flight), *arguments]
+    with tempfile.TemporaryDirectory() as folder:
+        ended = subprocess.run(command, cwd=folder, env=os.environ | OFFLINE, capture_output=True, text=True)
+    if ended.returncode:
+        print(f"{harness} failed with {in_flight} in flight: {ended.stderr[-500:]}", file=sys.stderr)
+        return float("nan")
+    return float(ended.stdout.split()[-1])
+
+
+def main(rounds=3):
+    for setting, (latency_s, in_flight) in SETTINGS.items():
+        with provider(latency_s) as url:
+            rates = pd.DataFrame([{name: rate(name, url, in_flight) for name in HARNESSES} for _ in range(int(rounds))])
+        table = rates.agg(["median", "min", "max"]).T
+        table["evalkit's ratio"] = (table["median"]["evalkit"] / table["median"]).map("{:.2f}x".format)
+        print(f"\n{setting}\n{table.to_string(float_format='{:,.0f}'.format)}", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
