@@ -10,7 +10,6 @@ dependencies:
   - statsmodels
   - aiohttp>=3.10
   - anywidget>=0.9
-  - chardet>=7
   - httpx>=0.28
   - ipython>=8
   - ipywidgets>=8.1
