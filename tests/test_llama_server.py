@@ -1,0 +1,103 @@
+"""A real llama.cpp server. Put `llama-server` on PATH, and name a small chat model's file in EVALKIT_TEST_GGUF."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+
+import httpx
+import pytest
+
+import evalkit as ek
+
+MODEL_FILE = os.environ.get("EVALKIT_TEST_GGUF", "")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not (shutil.which("llama-server") and MODEL_FILE), reason="needs llama-server and EVALKIT_TEST_GGUF"
+    ),
+]
+
+TARGET = "small@llama"
+CANDIDATE = ek.Candidate(TARGET, max_tokens=8, temperature=0)
+RUBRIC = "The answer names a city."
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """Yields as soon as it listens, so the first run meets the 503s that it gives while it loads."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = ["llama-server", "-m", MODEL_FILE, "--host", "127.0.0.1", "--port", str(port), "-c", "2048", "-t", "1"]
+    log = tmp_path_factory.mktemp("llama") / "server.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=output)
+    try:
+        for _ in range(6000):
+            assert process.poll() is None, log.read_text()
+            try:
+                httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False)
+                break
+            except httpx.TransportError:
+                time.sleep(0.01)
+        yield f"http://127.0.0.1:{port}/v1"
+    finally:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def capitals(lab, server):
+    lab.add_endpoint("llama", server, price=ek.Price(1, 2))
+    cases = [
+        {"input": f"What is the capital of {country}?", "expected": city, "rules": [RUBRIC]}
+        for country, city in [("France", "Paris"), ("Japan", "Tokyo")]
+    ]
+    return lab.add_dataset("capitals", cases)
+
+
+def test_a_run_keeps_to_its_token_limit_and_pays_only_for_answers(lab, capitals):
+    run = lab.run(capitals, CANDIDATE, graders=ek.Contains(), budget=0.01)
+    answered = run.requests.query("status == 'ok'")
+    assert run.results["status"].tolist() == ["scored"] * 2 and run.outputs["output"].str.strip().all()
+    assert answered["output_tokens"].between(1, 8).all() and not answered["estimated"].any()
+    assert run.cost == pytest.approx((answered["input_tokens"].sum() + 2 * answered["output_tokens"].sum()) / 1e6)
+    assert run.cost <= run.estimate.worst_case
+
+
+def test_a_prompt_too_long_for_the_server_is_one_error(lab, capitals):
+    cases = lab.add_dataset("long", text="word " * 3000 + "\tword\nSay hello.\thello")
+    results = lab.run(cases, CANDIDATE, graders=ek.Contains(), budget=0.1).results
+    assert results["status"].tolist() == ["request_error", "scored"] and "context size" in results["reason"][0]
+
+
+def test_a_judge_answers_in_its_schema_and_a_cut_off_verdict_has_no_score(lab, capitals):
+    whole = ek.Judge(TARGET, RUBRIC, max_tokens=200, temperature=0, name="whole")
+    cut = ek.Judge(TARGET, RUBRIC, max_tokens=4, temperature=0, name="cut")
+    results = lab.run(capitals, CANDIDATE, graders=[whole, cut], budget=0.1).results.set_index("grader")
+    assert results.loc["whole", "score"].between(0, 1).all()
+    assert set(results.loc["cut", "status"]) == {"unreadable"} and results.loc["cut", "score"].isna().all()
+    assert results.loc["cut", "reason"].str.contains(r"cut off.*Reply: \{").all()
+
+
+def test_rules_are_answered_in_their_schema(lab, capitals):
+    run = lab.run(capitals, CANDIDATE, graders=ek.Rules(TARGET, max_tokens=80, temperature=0), budget=0.1)
+    results = run.results
+    # A tiny judge may repeat its verdicts until it is cut off.
+    rambled = results["reason"].str.contains(r'cut off.*Reply: \{\s*"verdicts":\s*\[', na=False)
+    assert results["status"].tolist() == ["unreadable" if each else "scored" for each in rambled]
+
+
+def test_a_choice_is_one_of_its_options(lab, capitals):
+    topics = {"billing": "payments", "delivery": "parcels", "unknown": "the message does not say"}
+    answers = lab.ask(
+        [{"case_id": "t1", "state": {"message": "Where is my parcel?"}}],
+        {"topic": {"type": "choice", "instructions": "What is the message about?", "criteria": topics}},
+        evaluator=TARGET,
+        max_tokens=60,
+        temperature=0,
+        budget=0.01,
+    ).answers
+    assert len(answers) == 1 and answers["answer"][0] in topics
