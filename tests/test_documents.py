@@ -289,3 +289,34 @@ def test_odd_or_damaged_xml_gives_sound_cases_or_a_clear_error(read, shape, fill
     else:
         assert len(set(column(cases, "case_id"))) == len(cases)
         assert all(text.strip() and text.count("<g ") == text.count("</g>") for text in column(cases, "input"))
+
+
+PIECES = {
+    "a.po": [
+        'msgid "a"',
+        'msgid ""',
+        'msgstr "b"',
+        'msgid_plural "c"',
+        'msgstr[1] "d"',
+        'msgctxt "e"',
+        '"\\"',
+        "#~",
+        "#|",
+    ],
+    "a.srt": ["1", "00:00:01,000 --> 00:00:02,000", "0:1 -->", "<i>Hi</i>"],
+    "a.md": ["---", "a: b", "# *Hi", "- [a](b) ![]()", "```", "|a|b|", "|-|-|", "<p>", "> **a**"],
+}
+
+
+@pytest.mark.parametrize("name", PIECES)
+@fuzz
+@given(data=st.data())
+def test_lines_in_any_order_give_sound_cases_or_a_clear_error(read, name, data):
+    lines = data.draw(st.lists(st.sampled_from(["", *PIECES[name]]), max_size=8))
+    try:
+        cases = read(name, "\n".join(lines))
+    except ek.InputError as error:
+        assert name in str(error)
+    else:
+        assert len(set(column(cases, "case_id"))) == len(cases)
+        assert all(text.strip() for text in column(cases, "input"))

@@ -2,10 +2,11 @@ import json
 
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from outside import DATA, needs_data
 
+import evalkit as ek
 from evalkit import InputError
 from evalkit.readers.gold import by_item, read_gold
 
@@ -138,6 +139,24 @@ def test_faults_are_named(rows, message):
         read_gold(rows)
 
 
+def test_ids_that_went_through_a_float_column_still_match(tmp_path):
+    (tmp_path / "a.csv").write_text("system,seg_id,score\na,1.0,3\na,2.0,4\n")
+    assert list(read_gold(tmp_path / "a.csv")["id"]) == ["a/1", "a/2"]
+    assert list(read_gold([{"id": "1.0", "score": 1}, {"id": "1.1", "score": 0}])["id"]) == ["1.0", "1.1"]
+
+
+def test_a_row_of_totals_is_not_an_item(tmp_path):
+    (tmp_path / "a.csv").write_text("id,score\na,3\nb,4\nAverage,3.5\n")
+    with pytest.raises(InputError, match="line 4: 'Average' looks like a row of totals"):
+        read_gold(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_a_score_file_with_any_line_end(tmp_path, end):
+    (tmp_path / "a.tsv").write_bytes(f"system mqm_avg_score seg_id{end}a\t-1.5 1{end}".encode())
+    assert list(read_gold(tmp_path / "a.tsv")["score"]) == [-1.5]
+
+
 @fuzz
 @given(st.lists(st.text("ab <>/ü中", max_size=6), min_size=3, max_size=3))
 def test_a_marked_stretch_comes_back_exactly(parts):
@@ -154,3 +173,23 @@ def test_any_arrangement_of_marks_gives_a_span_inside_the_text(target):
     (mark,) = item.errors
     assert item.score == -5
     assert mark["start"] is None or 0 <= mark["start"] <= mark["end"] <= len(item.output)
+
+
+odd = st.sampled_from([None, "", " ", "Bank", "river", "source", "major", "MINOR", "non-translation", 3, [], {}])
+marks = st.fixed_dictionaries(
+    {"severity": st.just("major") | odd}, optional={"span": odd, "side": odd, "category": odd}
+)
+
+
+@settings(fuzz, max_examples=5, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.lists(marks, max_size=2), min_size=30, max_size=30))
+def test_a_judges_marks_lie_inside_the_text_or_are_unreadable(served, provider, replies):
+    provider.models["rater"] = lambda seen: json.dumps({"errors": replies[int(seen.prompt.split("@@")[1])]})
+    cases = served.add_dataset("set", [{"input": f"@@{n}@@ river", "mt": "Die Bank"} for n in range(30)])
+    results = served.run(cases, ek.Recorded("mt"), graders=[ek.Mqm("rater@free")], progress=False).results
+    assert set(results["status"]) <= {"scored", "unreadable"}
+    for row in results.query("status == 'scored'").itertuples():
+        assert len(row.detail["errors"]) == len(replies[int(row.case_id) - 1])
+        for mark in row.detail["errors"]:
+            text = row.output if mark["side"] == "target" else cases.cases["input"][int(row.case_id) - 1]
+            assert mark["start"] is None or 0 <= mark["start"] <= mark["end"] <= len(text)

@@ -17,11 +17,6 @@ CLEAN = [
 
 
 @pytest.fixture
-def lab(tmp_path):
-    return ek.Lab(tmp_path / "lab")
-
-
-@pytest.fixture
 def cases(lab):
     def add(source=None, **options):
         frame = lab.add_dataset("cases", source, **options).cases.astype(object)
@@ -269,3 +264,21 @@ def test_recorded_outputs_in_order(save):
     assert read_outputs(path, ["1", "2", "3"]) == ["a\x0cb\u2028c", "", "d\te"]
     with pytest.raises(InputError, match=r"3 outputs in system\.de for 2 cases"):
         read_outputs(path, ["1", "2"])
+
+
+def test_blank_lines_after_the_last_recorded_output_are_not_outputs(save):
+    assert read_outputs(save("system.de", "a\n\n\n \n"), ["1", "2"]) == ["a", ""]
+
+
+def test_text_that_a_spreadsheet_copied_or_saved_is_a_table(cases, tmp_path):
+    copied = 'Sums\r\nID\tQuestion\tAnswer\r\n7\t"Add\n""2"" and 2"\t4\r\n'
+    (tmp_path / "a.txt").write_bytes(copied.encode("utf-16"))
+    clean = [{"case_id": "7", "input": 'Add\n"2" and 2', "expected": "4"}]
+    assert cases(tmp_path / "a.txt") == cases(text=copied) == clean
+
+
+def test_a_sheet_and_its_csv_copy_are_one_dataset_with_extra_numbers_too(lab, tmp_path):
+    frame = pd.DataFrame({"input": ["a", "b"], "level": [1, 2], "share": [0.5, 0.25]})
+    frame.to_excel(tmp_path / "a.xlsx", index=False)
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    assert lab.add_dataset("a", tmp_path / "a.xlsx") == lab.add_dataset("a", tmp_path / "a.csv")

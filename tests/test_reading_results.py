@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import evalkit as ek
 from evalkit.core.errors import InputError
@@ -67,6 +69,12 @@ def test_lm_eval_means_equal_those_it_printed():
     }
 
 
+def test_lm_eval_samples_in_an_array_with_scores_as_text(tmp_path):
+    samples = [{"doc_id": n, "resps": [["Lima"]], "metrics": ["f1"], "f1": f1} for n, f1 in enumerate([1, "0.5"])]
+    (tmp_path / "samples.json").write_text(json.dumps(samples))
+    assert outcomes(ek.read_results(tmp_path / "samples.json")) == [1, 0.5]
+
+
 def test_two_runs_of_one_model_are_two_candidates(tmp_path):
     paths = {name: shutil.copy(FILES / "inspect-big.json", tmp_path / f"{name}.json") for name in ("old", "new")}
     assert list(ek.read_results(paths)["candidate"].unique()) == ["old", "new"]
@@ -111,6 +119,8 @@ def test_a_zero_beside_an_error_is_no_score():
         ("a.csv", "model,id,score\na,1,1\na,1,0\n", "more than one score"),
         ("a.csv", "model,score\na,1\n", "no 'case_id'"),
         ("a.csv", "id,score,status\n1,0,crashed\n", "the status 'crashed'"),
+        ("a.csv", "id,a,b\n1,1,0\n2,0,0\nMean,0.5,0\n", "line 4: 'Mean' looks like a row of totals"),
+        ("a.csv", "task,a,b\nx,1,0\nTotal:,1,0\n", "row of totals"),
         ("a.eval", "not an archive", "damaged"),
         ("a.json", '{"eval": {}, "samples": [{}]}', "layout is unknown"),
     ],
@@ -119,3 +129,30 @@ def test_faulty_results_are_refused(tmp_path, name, content, cause):
     (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=cause):
         ek.read_results(tmp_path / name)
+
+
+def fields(value):
+    """Each field in a JSON value, as its parent and key."""
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield value, key
+        yield from fields(value[key])
+
+
+@settings(derandomize=True, deadline=None, max_examples=80, database=None)
+@given(
+    st.sampled_from(["inspect-big.json", "promptfoo.json"]),
+    st.randoms(use_true_random=False),
+    st.sampled_from([None, "", "x", -1, 0.5, [], {}, [{}]]),
+)
+def test_a_log_with_odd_fields_is_read_or_refused(tmp_path_factory, name, random, odd):
+    log = json.loads((FILES / name).read_bytes())
+    for parent, key in random.sample(list(fields(log)), 10):
+        parent[key] = odd
+    path = tmp_path_factory.getbasetemp() / name
+    path.write_text(json.dumps(log))
+    try:
+        results = ek.read_results(path)
+    except InputError as error:
+        assert name in str(error) or "more than one score" in str(error)
+    else:
+        assert results["score"].notna().equals(results["status"] == "scored")

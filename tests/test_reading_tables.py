@@ -105,8 +105,15 @@ def test_what_was_chosen_is_shown_and_rows_are_named_as_the_user_sees_them(read)
     ("words", "encoding"),
     [("Привет, как дела сегодня?", "cp1251"), ("今日はいい天気ですね", "cp932"), ("Zażółć gęślą jaźń", "cp1250")],
 )
+@pytest.mark.filterwarnings("ignore:.* is not valid UTF-8")
 def test_windows_code_pages(read, words, encoding):
     assert read("a.csv", as_csv([["input"], [words]]).encode(encoding)).rows == [{"input": words}]
+
+
+def test_a_doubtful_encoding_is_told(read):
+    mixed = "input\nПривет, как дела?\nWie groß ist das Café?\n".encode() + b"caf\xe9 au lait\n"
+    with pytest.warns(UserWarning, match=r"a\.csv is not valid UTF-8, and is read as"):
+        read("a.csv", mixed)
 
 
 def test_an_accent_far_down_the_file_is_read(read):
@@ -197,6 +204,8 @@ FAULTY = {
     "open-quote.csv": ('input,expected\n"a,b\nc,d\n', "line 2: a quoted cell is not closed"),
     "twice.csv": ("input,Input\na,b\n", "more than one column named 'input'"),
     "cut.jsonl": ('{"input": "a"}\n{"input": "b\n', "line 2"),
+    "twice.json": ('{\n"a1": {"input": "a"},\n"a1": {"input": "b"}\n}', "the key 'a1' twice"),
+    "twice.yaml": ("a1: {input: a}\na1: {input: b}", "the key 'a1' twice"),
     "deep.json": ("[" * 100_000, "nested deeper"),
     "nested.jsonl": ('{"a": ' + "[" * 150 + "]" * 150 + "}", "nested deeper"),
     "deep.yaml": ("[" * 5_000, "nested deeper"),
@@ -248,6 +257,7 @@ def test_any_text_survives_a_round_trip(read, pairs, separator, wide):
     assert read("a.jsonl", "\n".join(json.dumps(row, ensure_ascii=False) for row in rows).encode(encoding)).rows == rows
 
 
+@pytest.mark.filterwarnings("ignore:.* is not valid UTF-8")
 @seeded
 @given(st.sampled_from([name for name in SAVED if name != "book.xlsx"]), st.integers(0, 200), st.binary(max_size=8))
 def test_a_damaged_file_is_read_or_refused_and_never_crashes(read, name, at, noise):

@@ -8,7 +8,7 @@ from typing import Any
 from evalkit.core.errors import InputError, refusal
 from evalkit.readers.columns import KNOWN, Columns, assign, chosen_columns
 from evalkit.readers.rules import read_grader, read_rules, read_tags
-from evalkit.readers.sources import Reader, from_lines
+from evalkit.readers.sources import Reader
 from evalkit.readers.table import Row, Table
 from evalkit.readers.values import as_text, brief, is_blank, parse_json, read_numbers
 
@@ -36,15 +36,10 @@ def read_cases(
     chosen = chosen_columns(columns)
     known = [*KNOWN, *(name for names in chosen.values() for name in names)]
     languages = {"source_lang": source_lang, "target_lang": target_lang}
-    if text is not None:
-        if not isinstance(text, str):
-            raise InputError(f"text= takes one string, not {brief(text)}. Give a list as the source.")
-        table = from_lines(text, name="the text", read_as="pasted text", segment=segment, lang=source_lang)
-    else:
-        reader = Reader(
-            known=known, input_chosen="input" in chosen, segment=segment, sheet=sheet, judge=judge, **languages
-        )
-        table = reader.read(source)
+    if not isinstance(text, str | None):
+        raise InputError(f"text= takes one string, not {brief(text)}. Give a list as the source.")
+    reader = Reader(known=known, input_chosen="input" in chosen, segment=segment, sheet=sheet, judge=judge, **languages)
+    table = reader.read(source) if text is None else reader.read_lines(text, "the text", "pasted text")
     if not table.rows:
         raise InputError(f"There are no cases in {table.name} (read as {table.read_as}). Add at least one.")
     return _clean(table, assign(table, chosen), {part: lang for part, lang in languages.items() if lang}, check)

@@ -13,7 +13,7 @@ _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _QUOTED = re.compile(r'"[^"]*+(?:""[^"]*+)*+"')
 
 
-def read_delimited(stream: TextIO, known: Collection[str], *, name: str, tabs_first: bool) -> Table:
+def read_delimited(stream: TextIO, known: Collection[str], *, name: str, read_as: str, tabs_first: bool) -> Table:
     csv.field_size_limit(2**31 - 1)
     # Sniffers go by the data, and split one column of prose at its commas. The header is better evidence.
     separators = sorted(_SEPARATORS, key=lambda separator: tabs_first and separator != "\t")
@@ -21,7 +21,7 @@ def read_delimited(stream: TextIO, known: Collection[str], *, name: str, tabs_fi
     separator = max(separators, key=lambda separator: fits[separator][0])
     start, header = fits[separator][1]
     dialect: dict[str, Any] = {"delimiter": separator, "strict": True}
-    read_as = f"{stream.encoding} text separated by {_SEPARATORS[separator]}"
+    read_as += f" separated by {_SEPARATORS[separator]}"
     if len(header) > 1 and all(cell.startswith(" ") for cell in header[1:]):
         dialect["skipinitialspace"] = True
         read_as += " and a space"

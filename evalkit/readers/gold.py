@@ -9,12 +9,12 @@ from typing import Any
 
 import pandas as pd
 
-from evalkit.core.errors import InputError, refusal
+from evalkit.core.errors import InputError
 from evalkit.core.status import ERRORS, NOT_RUN
 from evalkit.readers import mqm
 from evalkit.readers.table import Row
 from evalkit.readers.tables import Table, read_table
-from evalkit.readers.values import as_text, brief, is_blank
+from evalkit.readers.values import as_names, as_text, brief, is_blank
 
 TEXTS = ("id", "rater", "system", "case_id", "document", "input", "output", "other_output", "expected")
 JUDGEMENTS = ("score", "label", "serious", "errors")
@@ -67,6 +67,7 @@ def read_gold(
         row["score"] = score
     _name_rows(table)
     rows = _from_error_rows(table) if by_error else _from_judged_rows(table)
+    table.refuse_totals(table.rows[-1]["id"])
     frame = pd.DataFrame(rows, dtype=object).astype({"score": float, "serious": "boolean"})
     frame.attrs = {"read_as": table.read_as, "columns": tuple(table.columns)}
     return frame
@@ -118,10 +119,11 @@ def _rename(table: Table, checker: bool) -> None:
 
 def _name_rows(table: Table) -> None:
     """Makes names text, and gives every row an id."""
+    for column in ("id", "rater", "system", "case_id", "document"):
+        for row, name in zip(table.rows, as_names([row[column] for row in table.rows]), strict=True):
+            row[column] = name
     documents = defaultdict(set)
     for row in table.rows:
-        for column in ("id", "rater", "system", "case_id", "document"):
-            row[column] = None if is_blank(row[column]) else as_text(row[column]).strip()
         documents[row["case_id"]].add(row["document"])
     restarts = any(len(found) > 1 for found in documents.values())  # segments are numbered within each document
     numbers: dict[Any, int] = {}
@@ -137,26 +139,15 @@ def _name_rows(table: Table) -> None:
             row["id"] = str(numbers.setdefault(texts if row["rater"] and row["output"] else index, len(numbers) + 1))
 
 
-def _each_row(table: Table, read: Callable[[Row], None]) -> None:
-    faults = []
-    for index, row in enumerate(table.rows):
-        try:
-            read(row)
-        except InputError as error:
-            faults.append(f"{table.where(index)}: {error}")
-    if faults:
-        raise refusal(f"{table.name} cannot be read as judgements. Mend these:", faults)
-
-
 def _from_error_rows(table: Table) -> list[Row]:
     items: dict[str, Row] = {}
     firsts: dict[str, Row] = {}
 
-    def read(row: Row) -> None:
+    def read(_: int, row: Row) -> None:
         firsts.setdefault(row["id"], row)
         mqm.add_error_row(items.setdefault(row["id"], {"errors": {}}), row)
 
-    _each_row(table, read)
+    table.each_row(read, f"{table.name} cannot be read as judgements. Mend these:")
     rows = [
         {column: value for column, value in firsts[name].items() if column not in _PER_ERROR}
         | {column: item[column] for column in ("input", "output") if column in table.columns}
@@ -173,7 +164,7 @@ def _from_judged_rows(table: Table) -> list[Row]:
     outputs: dict[str, Any] = {}
     has_texts = not table.typed and any(row["input"] and row["output"] for row in table.rows)
 
-    def read(row: Row) -> None:
+    def read(_: int, row: Row) -> None:
         if (row["id"], row["rater"]) in seen:
             raise InputError(f"the id {row['id']!r} is used twice; tell repeats apart with a 'rater' column")
         seen.add((row["id"], row["rater"]))
@@ -186,7 +177,7 @@ def _from_judged_rows(table: Table) -> list[Row]:
             raise InputError(f"the id {row['id']!r} has another output in an earlier row; give each output its own")
         _read_judgement(row, table)
 
-    _each_row(table, read)
+    table.each_row(read, f"{table.name} cannot be read as judgements. Mend these:")
     _fill_in(table)
     return table.rows
 
@@ -205,11 +196,7 @@ def _read_judgement(row: Row, table: Table) -> None:
         judged = row["score"] is not None or row["label"] is not None
         row["errors"] = [] if judged and not table.typed and "errors" in table.columns else None
     else:
-        row["errors"] = mqm.read_marks(row["errors"])
-        for mark in row["errors"]:
-            text = row["input" if mark["side"] == "source" else "output"]
-            if isinstance(text, str) and (mark["end"] or 0) > len(text):
-                raise InputError(f"a span ends at {mark['end']}, but its text has only {len(text)} characters")
+        row["errors"] = mqm.read_marks(row["errors"], row)
 
 
 def _fill_in(table: Table) -> None:

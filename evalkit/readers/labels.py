@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from evalkit.core.errors import InputError, refusal
+from evalkit.core.errors import InputError
 from evalkit.core.forms import Form
 from evalkit.readers.gold import as_label
 from evalkit.readers.mqm import read_marks
@@ -26,11 +26,7 @@ def read_judgement(item: Row, score: Any, label: Any, errors: Any) -> Form | Non
     if not is_blank(label):
         judged["label"] = as_label(label)
     if not is_blank(errors):
-        judged["errors"] = read_marks(errors)
-        for mark in judged["errors"]:
-            text = item.get("input" if mark["side"] == "source" else "output")
-            if isinstance(text, str) and (mark["end"] or 0) > len(text):
-                raise InputError(f"a span ends at {mark['end']}, but its text has only {len(text)} characters")
+        judged["errors"] = read_marks(errors, item)
     return judged or None
 
 
@@ -43,19 +39,16 @@ def read_sheet(source: Any, judge: Callable[[str, Any, Any, Any], Form | None]) 
         )
     scores = table.numbers("score") if "score" in table.columns else [None] * len(table)
     found: dict[str, Form] = {}
-    faults = []
-    for index, (row, score) in enumerate(zip(table.rows, scores, strict=True)):
-        entered = score, row.get("label"), row.get("errors")
+
+    def read(index: int, row: Row) -> None:
+        entered = scores[index], row.get("label"), row.get("errors")
         if all(map(is_blank, entered)):
-            continue
-        try:
-            if is_blank(row["id"]):
-                raise InputError("it has no id; put it back, or remove a row of totals")
-            judged = judge(item := as_text(row["id"]).strip(), *entered)
-            if judged and found.setdefault(item, judged) != judged:
-                raise InputError(f"{item!r} has another label in an earlier row; keep one")
-        except InputError as error:
-            faults.append(f"{table.where(index)}: {error}")
-    if faults:
-        raise refusal(f"No label was saved from {table.name}. Mend these:", faults)
+            return
+        if is_blank(row["id"]):
+            raise InputError("it has no id; put it back, or remove a row of totals")
+        judged = judge(item := as_text(row["id"]).strip(), *entered)
+        if judged and found.setdefault(item, judged) != judged:
+            raise InputError(f"{item!r} has another label in an earlier row; keep one")
+
+    table.each_row(read, f"No label was saved from {table.name}. Mend these:")
     return found

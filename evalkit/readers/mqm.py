@@ -7,7 +7,7 @@ from typing import Any
 
 from evalkit.core.errors import InputError
 from evalkit.readers.table import Row
-from evalkit.readers.text import StrPath, decode, open_bytes, read_bytes, split_lines
+from evalkit.readers.text import StrPath, open_bytes, read_text, split_lines
 from evalkit.readers.values import as_text, brief, parse_json
 
 Mark = dict[str, Any]
@@ -53,13 +53,18 @@ def unmark(text: str) -> tuple[str, tuple[int, int] | None]:
     return bare, (start, len(bare) - len(pieces[-1]) if pieces[-2] == "</v>" else len(bare))
 
 
-def read_marks(cell: Any) -> list[Mark]:
-    """A cell of errors: a list, or its JSON, of dicts or of (start, end) pairs."""
+def read_marks(cell: Any, item: Row) -> list[Mark]:
+    """A cell of errors in the item's texts: a list, or its JSON, of dicts or of (start, end) pairs."""
     marks = parse_json(cell) if isinstance(cell, str) else cell
     if not isinstance(marks, list) or not all(isinstance(mark, dict | list) for mark in marks):
         raise InputError(f"errors {brief(cell)} must be a list of dicts with start, end, category and severity")
     fields = ("start", "end", "category", "severity")
-    return [_checked(mark if isinstance(mark, dict) else dict(zip(fields, mark, strict=False))) for mark in marks]
+    marks = [_checked(mark if isinstance(mark, dict) else dict(zip(fields, mark, strict=False))) for mark in marks]
+    for mark in marks:
+        text = item.get("input" if mark["side"] == "source" else "output")
+        if isinstance(text, str) and (mark["end"] or 0) > len(text):
+            raise InputError(f"a span ends at {mark['end']}, but its text has only {len(text)} characters")
+    return marks
 
 
 def _checked(mark: Mark) -> Mark:
@@ -112,10 +117,10 @@ def add_references(rows: Iterable[Row]) -> None:
 def score_file_rows(path: StrPath) -> list[Row] | None:
     """The rated rows of an `avg_seg_scores` file, which mixes tabs and spaces. None for any other file."""
     with open_bytes(path) as stream:
-        if stream.readline(200).decode("utf-8-sig", "replace").split() != SCORE_FILE_COLUMNS:
+        if stream.readline(200).decode("utf-8-sig", "replace").split()[:3] != SCORE_FILE_COLUMNS:
             return None
     rows = []
-    for number, line in enumerate(split_lines(decode(read_bytes(path))[0])[1:], 2):
+    for number, line in enumerate(split_lines(read_text(path))[1:], 2):
         cells = line.rsplit(None, 2)
         if cells and len(cells) < 3:
             raise InputError(f"Line {number} of {path}, {brief(line)}, needs a system, a score and a segment.")

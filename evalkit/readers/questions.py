@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, Final
 
-from evalkit.core.errors import InputError, refusal
+from evalkit.core.errors import InputError
 from evalkit.core.forms import Form, to_json
 from evalkit.readers.structured import load_document
 from evalkit.readers.table import Row
@@ -46,24 +46,22 @@ def read_evidence(source: Any, questions: Any, most_options: int) -> tuple[list[
         raise InputError("There are no questions. Give questions=, or put 'questions' inside each case.")
 
     room = MOST_CASE_BYTES - (len(to_json(shared).encode()) if shared else 0)
-    cases, faults = [], []
+    cases = []
     firsts: dict[str, int] = {}
-    for index, row in enumerate(table.rows):
-        try:
-            case_id = _read_id(row[id_column])
-            if firsts.setdefault(case_id, index) != index:
-                raise InputError(f"the id {case_id!r} is in {table.where(firsts[case_id])} too; give each case its own")
-            case: Row = {"case_id": case_id, "state": _read_state(row["state"])}
-            if has_own:
-                own = row["questions"]
-                case["questions"] = _read_questions(parse_json(own) if isinstance(own, str) else own, most_options)
-            if len(to_json(case).encode()) > room:
-                raise InputError(f"{case_id!r}, with its questions, is over the limit of 1 MiB; shorten or split it")
-            cases.append(case)
-        except InputError as error:
-            faults.append(f"{table.where(index)}: {error}")
-    if faults:
-        raise refusal(f"{len(faults):,} of the {len(table):,} cases in {table.name} cannot be asked about:", faults)
+
+    def read(index: int, row: Row) -> None:
+        case_id = _read_id(row[id_column])
+        if firsts.setdefault(case_id, index) != index:
+            raise InputError(f"the id {case_id!r} is in {table.where(firsts[case_id])} too; give each case its own")
+        case: Row = {"case_id": case_id, "state": _read_state(row["state"])}
+        if has_own:
+            own = row["questions"]
+            case["questions"] = _read_questions(parse_json(own) if isinstance(own, str) else own, most_options)
+        if len(to_json(case).encode()) > room:
+            raise InputError(f"{case_id!r}, with its questions, is over the limit of 1 MiB; shorten or split it")
+        cases.append(case)
+
+    table.each_row(read, f"{{count}} of the {len(table):,} cases in {table.name} cannot be asked about:")
     return cases, shared
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from evalkit.core.errors import InputError, refusal
 from evalkit.readers.table import Table
 from evalkit.readers.tables import SUFFIXES, read_table
-from evalkit.readers.text import decode, read_bytes, split_lines, suffix_of
-from evalkit.readers.values import as_text, brief, plain
+from evalkit.readers.text import read_text, split_lines, suffix_of
+from evalkit.readers.values import as_text, brief, is_blank, plain
 
 _IDS = ("case_id", "id")
 _OUTPUTS = ("output", "completion", "response", "prediction", "hypothesis", "translation")
@@ -21,7 +21,10 @@ def read_outputs(source: Any, case_ids: list[str]) -> list[str | None]:
     A Series, a mapping and a table are keyed by case id. A list and a plain text file are in case order.
     """
     if isinstance(source, str | os.PathLike) and suffix_of(source) not in SUFFIXES:
-        return _in_order(split_lines(decode(read_bytes(source))[0]), case_ids, Path(source).name)
+        lines = split_lines(read_text(source))
+        while len(lines) > len(case_ids) and is_blank(lines[-1]):
+            lines.pop()
+        return _in_order(lines, case_ids, Path(source).name)
     if isinstance(source, str | os.PathLike) or hasattr(source, "columns"):
         return _from_table(read_table(source, known=(*_IDS, *_OUTPUTS)), case_ids)
     if hasattr(source, "items"):

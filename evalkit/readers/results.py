@@ -56,17 +56,28 @@ def _files(source: Any) -> list[Any]:
 
 def _read(source: Any, sheet: str | int | None) -> pd.DataFrame:
     path = Path(source) if isinstance(source, str | os.PathLike) else None
-    rows = _read_log(path) if path else None
-    if rows is None:
-        table = read_table(source, known=score_tables.KNOWN, sheet=sheet)
-        rows = score_tables.read_scores(table, Path(table.name.removesuffix(".gz")).stem if path else "candidate")
-    if not rows:
-        raise InputError(f"{source} holds no score for any case. Run the tool again with its samples logged.")
+    try:
+        rows = _read_log(path) if path else None
+        if rows is None:
+            table = read_table(source, known=score_tables.KNOWN, sheet=sheet)
+            rows = score_tables.read_scores(table, Path(table.name.removesuffix(".gz")).stem if path else "candidate")
+        if not rows:
+            raise InputError(f"{source} holds no score for any case. Run the tool again with its samples logged.")
+        return _as_frame(rows)
+    except (EvalkitError, MemoryError, Warning):
+        raise
+    except Exception as error:  # a missing field, a field of another type, or a broken archive
+        name = path.name if path else "The table"
+        raise InputError(f"{name} is damaged, or its layout is unknown ({error!r}). Export it again.") from error
+
+
+def _as_frame(rows: list[Row]) -> pd.DataFrame:
     frame = pd.DataFrame(rows)
     frame = frame.reindex(columns=[*COLUMNS, *frame.columns.difference(COLUMNS, sort=False)])
     scored = frame["status"] == SCORED
     numeric = {name: frame[name].astype(float) for name in ("cost", "latency_s", "weight") if name in frame}
     return frame.assign(
+        candidate=frame["candidate"].map(str),
         repeat=frame["repeat"].fillna(0).astype(int),
         grader=frame["grader"].astype(object).fillna("score").astype(str),
         score=frame["score"].astype(float).where(scored),
@@ -78,29 +89,27 @@ def _read(source: Any, sheet: str | int | None) -> pd.DataFrame:
 
 def _read_log(path: Path) -> list[Row] | None:
     """The rows of a tool's log, or None for a file that is no log."""
-    try:
-        if suffix_of(path) == ".eval":
-            return inspect_ai.read_archive(path)
-        if suffix_of(path) not in JSON_SUFFIXES:
-            return None
-        with open_text(path) as stream:
-            values = (value for _, value in json_values(stream, path.name))
+    if suffix_of(path) == ".eval":
+        return inspect_ai.read_archive(path)
+    if suffix_of(path) not in JSON_SUFFIXES:
+        return None
+    with open_text(path) as stream:
+        values = (value for _, value in json_values(stream, path.name))
+        first = next(values, None)
+        if isinstance(first, list):  # JSON Lines that were joined into an array
+            values = (value for value in first)
             first = next(values, None)
-            if not isinstance(first, dict):
-                return None
-            if isinstance(first.get("eval"), dict):
-                return inspect_ai.read_log(first, first.get("samples") or ()) if first.get("samples") else []
-            if isinstance(first.get("results"), dict) and "results" in first["results"]:
-                return promptfoo.read_output(first["results"]["results"])
-            if "promptIdx" in first:
-                return promptfoo.read_output([first, *values])
-            if "doc_id" in first and "resps" in first:
-                return lm_eval.read_samples(chain([first], values), path)
-            return [] if "n-shot" in first else None
-    except (EvalkitError, MemoryError, Warning):
-        raise
-    except Exception as error:  # a missing field, a field of another type, or a broken archive
-        raise InputError(f"{path.name} is damaged, or its layout is unknown ({error!r}). Export it again.") from error
+        if not isinstance(first, dict):
+            return None
+        if isinstance(first.get("eval"), dict):
+            return inspect_ai.read_log(first, first.get("samples") or ()) if first.get("samples") else []
+        if isinstance(first.get("results"), dict) and "results" in first["results"]:
+            return promptfoo.read_output(first["results"]["results"])
+        if "promptIdx" in first:
+            return promptfoo.read_output([first, *values])
+        if "doc_id" in first and "resps" in first:
+            return lm_eval.read_samples(chain([first], values), path)
+        return [] if "n-shot" in first else None
 
 
 def _renamed(part: pd.DataFrame, name: str) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """What a dataset's source holds, as a table whose rows are not yet checked."""
 
+import io
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,8 +10,9 @@ from typing import Any
 
 from evalkit.core.errors import InputError
 from evalkit.readers import promptfoo, tables
+from evalkit.readers.delimited import read_delimited
 from evalkit.readers.structured import YAML_SUFFIXES, from_document, load_document
-from evalkit.readers.table import Row, Table, from_records
+from evalkit.readers.table import Row, Table, count_known, from_records
 from evalkit.readers.text import StrPath, decode, open_bytes, read_bytes, split_lines, suffix_of
 from evalkit.readers.values import is_blank
 
@@ -38,10 +40,8 @@ class Reader:
     def _file(self, path: Path) -> Table:
         suffix = suffix_of(path)
         if suffix in (".txt", ".text"):
-            text, encoding = decode(read_bytes(path))
-            return from_lines(
-                text, name=path.name, read_as=f"{encoding} text", segment=self.segment, lang=self.source_lang
-            )
+            text, encoding = decode(read_bytes(path), path.name)
+            return self.read_lines(text, path.name, f"{encoding} text")
         if suffix not in tables.SUFFIXES:
             from evalkit.readers import documents
 
@@ -73,32 +73,36 @@ class Reader:
             return suite(whole if isinstance(whole, dict) and promptfoo.is_suite(whole) else {"tests": table.rows})
         return _last_translation_benchmark(table) if "verification_rules" in table.columns else table
 
+    def read_lines(self, text: str, name: str, read_as: str) -> Table:
+        """One case a line, with a tab before each reference; or one case a sentence; or a table, if it has a header."""
+        if self.segment not in (None, "line", "sentence"):
+            raise InputError(f"segment={self.segment!r} does not apply to plain text. Use 'sentence', or leave it out.")
+        text = text.lstrip("\ufeff")
+        lines = [(number, line) for number, line in enumerate(split_lines(text), 1) if line.strip()]
+        records: list[tuple[int, Row]] = []
+        if self.segment == "sentence":
+            from evalkit.readers.documents import sentences
 
-def from_lines(text: str, *, name: str, read_as: str, segment: str | None, lang: str | None) -> Table:
-    """One case a line, with a tab before each reference; or one case a sentence."""
-    if segment not in (None, "line", "sentence"):
-        raise InputError(f"segment={segment!r} does not apply to plain text. Use 'sentence', or leave it out.")
-    lines = [(number, line) for number, line in enumerate(split_lines(text.lstrip("\ufeff")), 1) if line.strip()]
-    records: list[tuple[int, Row]] = []
-    if segment == "sentence":
-        from evalkit.readers.documents import sentences
-
-        paragraphs: list[tuple[int, list[str]]] = []
-        for number, line in lines:
-            if not paragraphs or paragraphs[-1][0] + len(paragraphs[-1][1]) < number:
-                paragraphs.append((number, []))
-            paragraphs[-1][1].append(line.strip())
-        for number, wrapped in paragraphs:
-            records += [(number, {"input": sentence}) for sentence in sentences.split(" ".join(wrapped), lang)]
-    else:
-        for number, line in lines:
-            source, *references = line.split("\t")
-            references = [reference for reference in references if reference.strip()]
-            expected = references if len(references) > 1 else references[0] if references else None
-            records.append((number, {"input": source, "expected": expected}))
-        if records and records[0][1] == {"input": "input", "expected": "expected"}:
-            del records[0]
-    return from_records(records, (), name=name, read_as=f"{read_as}, one case a {segment or 'line'}", unit="line")
+            paragraphs: list[tuple[int, list[str]]] = []
+            for number, line in lines:
+                if not paragraphs or paragraphs[-1][0] + len(paragraphs[-1][1]) < number:
+                    paragraphs.append((number, []))
+                paragraphs[-1][1].append(line.strip())
+            for number, wrapped in paragraphs:
+                records += [(number, {"input": one}) for one in sentences.split(" ".join(wrapped), self.source_lang)]
+        elif count_known(next((line.split("\t") for _, line in lines if "\t" in line), []), self.known) > 1:
+            # What a spreadsheet copies, or saves as text.
+            return read_delimited(
+                io.StringIO(text, newline=""), self.known, name=name, read_as=read_as, tabs_first=True
+            )
+        else:
+            for number, line in lines:
+                source, *references = line.split("\t")
+                references = [reference for reference in references if reference.strip()]
+                expected = references if len(references) > 1 else references[0] if references else None
+                records.append((number, {"input": source, "expected": expected}))
+        read_as += f", one case a {self.segment or 'line'}"
+        return from_records(records, (), name=name, read_as=read_as, unit="line")
 
 
 def _paths(source: Any) -> Sequence[StrPath]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from itertools import chain, islice
 from pathlib import Path
@@ -11,8 +12,8 @@ import orjson
 
 from evalkit.core.errors import InputError
 from evalkit.readers.table import Table, count_known, from_records
-from evalkit.readers.text import StrPath, decode, open_text, read_bytes, suffix_of
-from evalkit.readers.values import MOST_DEPTH, TOO_DEEP, plain
+from evalkit.readers.text import StrPath, open_text, read_text, suffix_of
+from evalkit.readers.values import MOST_DEPTH, TOO_DEEP, brief, plain
 
 YAML_SUFFIXES = (".yaml", ".yml")
 MOST_YAML_VALUES = 5_000_000
@@ -31,6 +32,14 @@ def _decode(text: str) -> Any:
     return _LENIENT.decode(text.lstrip("\ufeff"))
 
 
+def _fields(pairs: list[tuple[str, Any]], name: str) -> dict[str, Any]:
+    """Parsers keep the last of a repeated key, which would drop a question or case that was copied but not renamed."""
+    if len(fields := dict(pairs)) < len(pairs):
+        twice = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise InputError(f"{name} has the key {brief(twice)} twice in one object. Rename or remove one.")
+    return fields
+
+
 def json_values(stream: TextIO, name: str) -> Iterator[tuple[int, Any]]:
     """Each line's number and value; or the one value of a file that is not JSON Lines."""
     first = True
@@ -43,13 +52,15 @@ def json_values(stream: TextIO, name: str) -> Iterator[tuple[int, Any]]:
             except json.JSONDecodeError as error:
                 if not first:
                     raise json.JSONDecodeError(error.msg, line.rstrip(), min(error.pos, len(line.rstrip()))) from None
-                yield number, _decode(line + stream.read())
+                # Laid out over several lines, so perhaps typed by hand.
+                whole = line.lstrip("\ufeff") + stream.read()
+                yield number, json.loads(whole, strict=False, object_pairs_hook=lambda pairs: _fields(pairs, name))
         except json.JSONDecodeError as error:
             place = f"line {number + error.lineno - 1}, column {error.colno}"
             raise InputError(f"{name} is not valid JSON at {place}: {error.msg}. Mend it there.") from None
         except RecursionError:
             raise InputError(f"{name}, line {number}: {TOO_DEEP}.") from None
-        except UnicodeError:
+        except (UnicodeError, InputError):
             raise
         except ValueError:
             raise InputError(f"{name}, line {number}: a number has too many digits. Put it in quotes.") from None
@@ -126,14 +137,14 @@ def _load_yaml(path: StrPath, name: str) -> Any:
             return node.value if node.style else _yaml_scalar(node.value)
         if isinstance(node, yaml.SequenceNode):
             return [build(item, depth + 1) for item in node.value]
-        fields = {str(key.value): build(item, depth + 1) for key, item in node.value}
+        fields = _fields([(str(key.value), build(item, depth + 1)) for key, item in node.value], name)
         merged = fields.pop("<<", [])
         for defaults in merged if isinstance(merged, list) else [merged]:
             fields = {**defaults, **fields} if isinstance(defaults, dict) else fields
         return fields
 
     try:
-        root = yaml.compose(decode(read_bytes(path))[0], yaml.BaseLoader)  # the C parser crashes on deep nesting
+        root = yaml.compose(read_text(path), yaml.BaseLoader)  # the C parser crashes on deep nesting
         if root is not None and size(root) > MOST_YAML_VALUES:
             raise InputError(f"{name} expands to more than the limit of {MOST_YAML_VALUES:,} values. Split it.")
         return None if root is None else build(root, 0)

@@ -3,7 +3,7 @@
 import re
 from array import array
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
@@ -13,6 +13,7 @@ from evalkit.readers.values import brief, is_blank, plain, read_numbers
 
 MOST_CELLS = 50_000_000
 HEADER_WITHIN = 30
+_TOTALS = re.compile(r"(grand |sub)?totals?|sum|mean|average|avg|overall", re.IGNORECASE)
 
 Row = dict[str, Any]
 Line = tuple[int, list[str]]
@@ -39,6 +40,25 @@ class Table:
         """`rows[index]` as the user sees it: "row 7", "line 3"."""
         place = self.places[index]
         return place if isinstance(place, str) else f"{self.unit} {place}"
+
+    def each_row(self, read: Callable[[int, Row], None], heading: str) -> None:
+        """Gives `read` each index and row, and refuses with all its faults. The heading may give their `{count}`."""
+        faults = []
+        for index, row in enumerate(self.rows):
+            try:
+                read(index, row)
+            except InputError as error:
+                faults.append(f"{self.where(index)}: {error}")
+        if faults:
+            raise refusal(heading.replace("{count}", f"{len(faults):,}"), faults)
+
+    def refuse_totals(self, last_id: Any) -> None:
+        """Spreadsheets of scores often end in their mean, which would count as one more case."""
+        if not self.typed and _TOTALS.fullmatch(str(last_id).strip(" :")):
+            raise InputError(
+                f"{self.name}, {self.where(-1)}: {last_id!r} looks like a row of totals. "
+                "Remove it, or give it another id if it is a case."
+            )
 
     def numbers(self, column: str) -> list[float | None]:
         """The column as finite numbers, with decimal points or commas. Blanks and NA are None; the rest is refused."""

@@ -68,7 +68,7 @@ def _read_file(path: StrPath, known: Collection[str], sheet: str | int | None) -
     with open_text(path) as stream:
         if suffix in JSON_SUFFIXES or (suffix not in SUFFIXES and magic[:1] in (b"{", b"[")):
             return read_json(stream, known, name=name)
-        return read_delimited(stream, known, name=name, tabs_first=suffix != ".csv")
+        return read_delimited(stream, known, name=name, read_as=f"{stream.encoding} text", tabs_first=suffix != ".csv")
 
 
 def _from_pandas(frame: Any, known: Collection[str], name: str, read_as: str) -> Table:

@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,8 @@ _ENCODINGS = (
     *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))),
     *("gb18030", "big5hkscs", "euc_jis_2004", "koi8-r"),
 )
+# Sound text seldom scores below this, and UTF-8 with a stray byte in it mostly does.
+_LEAST_CONFIDENCE = 0.05
 
 
 def suffix_of(path: StrPath) -> str:
@@ -57,19 +60,23 @@ def read_bytes(path: StrPath) -> bytes:
         return stream.read()
 
 
-def decode(data: bytes) -> tuple[str, str]:
+def read_text(path: StrPath) -> str:
+    return decode(read_bytes(path), Path(path).name)[0]
+
+
+def decode(data: bytes, name: str = "The file") -> tuple[str, str]:
     """The text, without a byte-order mark, and the name of the encoding it was read in."""
-    encoding = _encoding_of(data)
+    encoding = _encoding_of(data, name)
     try:
         return data.decode(encoding), encoding
     except UnicodeError as error:
-        raise _not_text("The file", error) from None
+        raise _not_text(name, error) from None
 
 
 @contextmanager
 def open_text(path: StrPath) -> Iterator[TextIO]:
     """The file as a stream of lines that keep their own line ends, so that a large one is never in memory twice."""
-    encoding = _encoding_of(read_bytes(path))
+    encoding = _encoding_of(read_bytes(path), Path(path).name)
     try:
         with io.TextIOWrapper(open_bytes(path), encoding, newline="") as stream:
             yield stream
@@ -86,6 +93,12 @@ def _not_text(name: str, error: UnicodeError) -> InputError:
     return InputError(f"{name} is damaged or is not text ({error}). Save it again as UTF-8.")
 
 
-def _encoding_of(data: bytes) -> str:
+def _encoding_of(data: bytes, name: str) -> str:
     found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, no_match_encoding=None)
+    if found["encoding"] and found["confidence"] < _LEAST_CONFIDENCE:
+        warnings.warn(
+            f"{name} is not valid UTF-8, and is read as {found['encoding']} on little evidence. "
+            "It may mix encodings. If its accents look wrong, mend them and save it as UTF-8.",
+            stacklevel=1,
+        )
     return (found["encoding"] or "utf-8").lower()

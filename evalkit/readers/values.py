@@ -62,6 +62,13 @@ def as_text(value: Any) -> str:
     return str(value) if type(value) is int else json.dumps(value, ensure_ascii=False)
 
 
+def as_names(cells: Sequence[Any]) -> list[str | None]:
+    """A column of ids or names as text. One that pandas wrote as 1.0, 2.0 and so on gets its whole numbers back."""
+    names = [None if is_blank(cell) else as_text(cell).strip() for cell in cells]
+    floats = all(re.fullmatch(r"\d+\.0", name) for name in names if name)
+    return [name and name.removesuffix(".0") for name in names] if floats else names
+
+
 def is_blank(value: Any) -> bool:
     return value is None or (isinstance(value, str) and (not value or value.isspace()))
 

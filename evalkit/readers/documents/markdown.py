@@ -21,7 +21,7 @@ _HTML_TAG = re.compile(r"<[^<>]*>")
 def read(document: Document) -> Iterator[Segment]:
     from markdown_it import MarkdownIt
 
-    text = _FRONT_MATTER.sub("", "\n".join(split_lines(decode(document.data)[0])))
+    text = _FRONT_MATTER.sub("", "\n".join(split_lines(decode(document.data, document.name)[0])))
     blocks = MarkdownIt("commonmark", {"maxNesting": MAX_DEPTH}).enable(["table", "strikethrough"]).parse(text)
     if any(block.level >= MAX_DEPTH - 1 for block in blocks):  # the parser would drop what lies deeper
         raise document.unreadable("Markdown", f"its lists and quotes nest {MAX_DEPTH} or more deep")

@@ -3,6 +3,7 @@
 import gettext
 import hashlib
 import re
+import warnings
 from collections.abc import Iterator
 
 import polib
@@ -42,11 +43,12 @@ def read(document: Document) -> Iterator[Segment]:
 
 def _text(document: Document) -> str:
     """The header names a legacy charset, which no detector could tell from its near twins."""
-    text, encoding = decode(document.data)
-    declared = polib.detect_encoding(text + "\n")
-    if encoding.lower().startswith("utf") or declared.lower().startswith("utf"):
-        return text
-    return document.data.decode(declared)
+    declared = polib.detect_encoding(document.data.decode("latin-1") + "\n")
+    if declared.lower().startswith("utf"):
+        return decode(document.data, document.name)[0]
+    with warnings.catch_warnings(action="ignore"):  # a doubtful code page is not used
+        text, encoding = decode(document.data, document.name)
+    return text if encoding.startswith("utf") else document.data.decode(declared)
 
 
 def _singular_form(plural_forms: str) -> int:

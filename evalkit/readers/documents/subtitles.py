@@ -12,7 +12,7 @@ _TIMING = re.compile(r"\s*(\d+:\d[\d:,.]*+)\s*-[ -]*>\s*(\S+)")
 
 
 def read(document: Document) -> Iterator[Segment]:
-    lines = split_lines(decode(document.data)[0].replace("\ufeff", ""))
+    lines = split_lines(decode(document.data, document.name)[0].replace("\ufeff", ""))
     timings = {at: timing for at, line in enumerate(lines) if (timing := _TIMING.match(line))}
     starts = [at - 1 if at and lines[at - 1].strip().isdigit() else at for at in timings]
     if stray := "\n".join(lines[: min(starts, default=None)]).strip():

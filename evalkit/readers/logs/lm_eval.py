@@ -8,7 +8,7 @@ from pathlib import Path
 from evalkit.core.status import GRADER_ERROR, SCORED
 from evalkit.readers.structured import load_document
 from evalkit.readers.table import Row
-from evalkit.readers.values import as_text, plain
+from evalkit.readers.values import as_text, plain, read_numbers
 
 _FILE_NAME = re.compile(r"samples_(.+)_(\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl(?:\.gz)?")
 _NOT_METRICS = {"doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter"}
@@ -30,7 +30,7 @@ def read_samples(samples: Iterable[Row], path: Path) -> list[Row]:
             if isinstance(score, list | dict):
                 whole_corpus.add(metric)
                 continue
-            scored = isinstance(score, int | float)
+            (score,), _ = read_numbers([score])
             filters.append(sample.get("filter"))
             rows.append(
                 {
@@ -38,8 +38,8 @@ def read_samples(samples: Iterable[Row], path: Path) -> list[Row]:
                     "task": task,
                     "case_id": as_text(sample["doc_id"]),
                     "grader": metric,
-                    "status": SCORED if scored else GRADER_ERROR,
-                    "score": float(score) if scored else None,
+                    "status": GRADER_ERROR if score is None else SCORED,
+                    "score": score,
                     "output": replies[0] if replies and isinstance(replies[0], str) else None,
                 }
             )

@@ -5,7 +5,7 @@ from typing import Any
 from evalkit.core.errors import InputError, refusal
 from evalkit.core.status import ERRORS, NOT_RUN, REQUEST_ERROR, SCORED
 from evalkit.readers.table import Row, Table
-from evalkit.readers.values import as_text, brief, is_blank, read_numbers
+from evalkit.readers.values import as_names, as_text, brief, read_numbers
 
 _SYNONYMS = {
     "candidate": ("model", "system"),
@@ -37,16 +37,15 @@ def read_scores(table: Table, default_candidate: str) -> list[Row]:
             cells[part] = cells.pop(found[0])
     if "candidate" in cells and "case_id" not in cells:
         raise InputError(f"{table.name} has no 'case_id' column, so its scores cannot be paired. Add one.")
+    table.refuse_totals(cells.get("case_id", next(iter(cells.values())))[-1])
     cells.setdefault("case_id", list(range(1, len(table) + 1)))
     cells |= {name: table.numbers(name) for name in _NUMERIC if name in table.columns}
     if "repeat" in cells:
         cells["repeat"] = [int(number or 0) for number in read_numbers(cells["repeat"])[0]]
     faults = []
     for part in cells.keys() & {"candidate", "case_id", "grader"}:
-        faults += [(index, f"{part} is empty") for index, cell in enumerate(cells[part]) if is_blank(cell)]
-        cells[part] = [as_text(cell).strip() for cell in cells[part]]
-    if all(case_id.endswith(".0") for case_id in cells["case_id"]):  # ids that went through a float column
-        cells["case_id"] = [case_id.removesuffix(".0") for case_id in cells["case_id"]]
+        cells[part] = as_names(cells[part])
+        faults += [(index, f"{part} is empty") for index, cell in enumerate(cells[part]) if cell is None]
     if "passed" in cells:
         cells["passed"] = [None if number is None else bool(number) for number in _scores(cells["passed"])[0]]
 

@@ -18,7 +18,7 @@ from evalkit.readers.rules import all_of
 from evalkit.readers.structured import YAML_SUFFIXES, load_document
 from evalkit.readers.table import Row, Table, from_records
 from evalkit.readers.tables import read_table
-from evalkit.readers.text import decode, read_bytes, split_lines, suffix_of
+from evalkit.readers.text import read_text, split_lines, suffix_of
 from evalkit.readers.values import brief, is_blank, parse_json
 
 MOST_TESTS = 1_000_000
@@ -129,7 +129,7 @@ class _Suite:
         file, *more = self.files(value)
         if more:
             raise NoEquivalent("from several files")
-        return load_document(file) if suffix_of(file) in _DATA_SUFFIXES else decode(read_bytes(file))[0].strip()
+        return load_document(file) if suffix_of(file) in _DATA_SUFFIXES else read_text(file).strip()
 
     def first_prompt(self) -> Any:
         for prompt in _as_list(self.config.get("prompts"))[:1]:
