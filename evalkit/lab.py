@@ -161,8 +161,8 @@ class Lab(Displayed):
         """The current version, or an earlier one. If it is a function, a new process gives it in `functions`."""
         if not isinstance(name, str):
             name = named.find(self._store, "promotions", name)["name"]
-        from_runs = Production(self._store, str(name), {}, version).evidence["runs"]
-        known = {key: function for run in from_runs for key, function in self._functions.get(run, {}).items()}
+        evidence = Production(self._store, str(name), {}, version).evidence
+        known = {str(name): self._functions.get(evidence["run"], {}).get(evidence["run_as"])}
         return Production(self._store, str(name), functions_by_name(functions) or known, version)
 
     # Deleting

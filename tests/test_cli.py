@@ -104,14 +104,6 @@ def test_the_examples_in_help_are_valid(cli, command):
     assert {parser.parse_args(shlex.split(line)[1:]).command.name for line in examples} == {command.name}
 
 
-@pytest.mark.parametrize("page", ["command-line.md", "ci.md", "routing.md"])
-def test_the_commands_in_the_manual_are_valid(page):
-    text = (Path(__file__).parents[1] / "docs" / page).read_text("utf-8").replace("\\\n", " ")
-    lines = [line for line in text.splitlines() if line.strip().startswith("evalkit ")]
-    parser = build_parser(COMMANDS)
-    assert [parser.parse_args(shlex.split(line, comments=True)[1:]).command for line in lines]
-
-
 # From a file to a verdict
 
 

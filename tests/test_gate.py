@@ -145,3 +145,12 @@ def test_corpus_p_values_match_sacrebleus_randomisation_test():
         ours, theirs = (bleu.corpus_score(lines(system), None).score for system in (name, "LIUM-NMT"))
         assert verdict.delta == pytest.approx(ours - theirs)
         assert verdict.p_value == pytest.approx(p_value, abs=0.02)
+
+
+@pytest.mark.parametrize("passed", [0, 1, 30, 40])
+def test_a_pass_rates_interval_is_wilsons_as_statsmodels_has_it(lab, numbers, passed):
+    from statsmodels.stats.proportion import proportion_confint
+
+    outputs = ek.Recorded([str(n) if n < passed else "no" for n in range(40)], name="some")
+    scores = lab.run(numbers(40), outputs, graders=ek.Exact()).scores
+    assert scores.loc[0, ["low", "high"]].tolist() == pytest.approx(proportion_confint(passed, 40, method="wilson"))

@@ -39,6 +39,17 @@ def test_promote_call_export_compare_again_and_roll_back(served, provider, model
         served.roll_back("support")
 
 
+def test_each_version_calls_the_function_that_was_promoted(lab, numbers):
+    def right_below(limit):
+        return ek.Candidate(lambda case: case.input if int(case.input) < limit else "no", name=f"below {limit}")
+
+    run = lab.run(numbers(100), [right_below(10), right_below(50)], graders=ek.Exact())
+    first = lab.promote(run.compare("below 10"), "below 50", to="counter")
+    run = lab.run("numbers", [first, right_below(90)], graders=ek.Exact())
+    assert lab.promote(run.compare(first), "below 90", to="counter")("70") == "70"
+    assert lab.roll_back("counter")("70") == "no"
+
+
 def test_promote_cannot_be_talked_round(served, provider, models, numbers, tmp_path):
     run = models("p70@free", "p71@free", "p100@free", "p40@free", ek.Recorded("expected"))
     tampered = run.compare("p70@free")

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import itertools
 import math
 import threading
@@ -277,3 +278,9 @@ def test_results_are_the_same_after_reopening(lab):
     reopened = ek.Lab(lab.path).get_run(run.id).results
     pd.testing.assert_frame_equal(reopened, run.results)
     assert reopened["output"].tolist() == texts
+
+
+def test_a_run_leaves_the_garbage_collector_as_it_found_it(lab, numbers):
+    before = gc.get_threshold()
+    lab.run(numbers(3), lambda case: case.input, graders=ek.Exact())
+    assert gc.get_threshold() == before

@@ -121,7 +121,8 @@ def promote(store: Store, given: Comparison, candidate: str, to: str) -> None:
             raise PromotionRefused(
                 f"{candidate!r} may not replace {comparison.baseline!r}: {verdict.verdict}. {verdict.reason}"
             )
-        evidence = _evidence(store, comparison, candidate) | {"replaces": current and current.version}
+        origin = {"run": entrant.run, "run_as": entrant.form["name"], "replaces": current and current.version}
+        evidence = _evidence(store, comparison, candidate) | origin
         connection.execute(
             """INSERT INTO promotions (name, version, action, at, form, evidence)
                SELECT ?1, coalesce(max(version), 0) + 1, 'promote', ?2, ?3, ?4 FROM promotions WHERE name = ?1""",

@@ -1,10 +1,8 @@
 """A named candidate of any kind, and its JSON form."""
 
 import copy
-import json
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from evalkit.candidates.base import Producer
@@ -16,7 +14,7 @@ from evalkit.candidates.workflow import Step, Workflow
 from evalkit.core.case import Case
 from evalkit.core.errors import InputError
 from evalkit.core.forms import Form, check_text, from_form
-from evalkit.readers.text import decode, read_bytes
+from evalkit.readers.structured import load_document
 
 
 class Candidate:
@@ -83,10 +81,7 @@ def read_workflow(source: Any) -> Workflow | Committee:
     if isinstance(source, Workflow | Committee):
         return source
     if isinstance(source, str | os.PathLike):
-        try:
-            source = json.loads(decode(read_bytes(Path(source)))[0])
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise InputError(f"{source} is not a workflow's JSON: {error}.") from None
+        source = load_document(source)
     if isinstance(source, Mapping) and "workflow" in source:  # an exported production workflow
         source = source["workflow"]
     if isinstance(source, list | tuple):

@@ -86,8 +86,7 @@ class Numbers(Check):
     type = "numbers"
 
     def fault(self, case: Case, source: str, output: str) -> str:
-        source, output = markup.prose(source), markup.prose(output)
-        return _changes(unmatched(source, output), unmatched(output, source))
+        return _changes(*unmatched(markup.prose(source), markup.prose(output)))
 
 
 @dataclass

@@ -6,7 +6,8 @@ from decimal import Decimal
 import regex
 
 _NUMBER = regex.compile(
-    r"""(?P<minus>(?<=^|[\s(])[-−][$€£¥]?)?
+    r"""(?=[-−.\d])                                                      # so that words are passed over quickly
+        (?P<minus>(?<=^|[\s(])[-−][$€£¥]?)?
         (?: (?P<whole>[1-9]\d{0,2}(?P<group>[.,'’ ])(?:\d\d(?P=group)){0,3}\d{3}(?:(?P=group)\d{3}){0,6}+)(?!\d)
             (?:(?!(?P=group))[.,](?P<fraction>\d++))?(?![.,]\d)
           | (?P<whole>\d\d?)[:h](?P<fraction>[0-5]\d)(?![.,:]?\d)       # 19:30 is 19.30 elsewhere
@@ -59,9 +60,14 @@ def numbers(text: str) -> dict[str, set[Decimal]]:
     return found
 
 
-def unmatched(text: str, other: str) -> list[str]:
-    """The numbers of `text` that `other` has neither in digits nor, up to twelve, as a word."""
-    if not (ours := numbers(text)):
-        return []
-    theirs = {_VALUES.get(word) for word in _WORD.findall(other.lower())}.union(*numbers(other).values())
-    return [written for written, values in ours.items() if theirs.isdisjoint(values)]
+def unmatched(source: str, output: str) -> tuple[list[str], list[str]]:
+    """Each text's numbers that the other has neither in digits nor, up to twelve, as a word."""
+    ours, theirs = numbers(source), numbers(output)
+    return _lacking(ours, theirs, output), _lacking(theirs, ours, source)
+
+
+def _lacking(wanted: dict[str, set[Decimal]], found: dict[str, set[Decimal]], text: str) -> list[str]:
+    in_digits = set[Decimal]().union(*found.values())
+    lacking = [written for written, values in wanted.items() if in_digits.isdisjoint(values)]
+    spelt = {_VALUES.get(word) for word in _WORD.findall(text.lower())} if lacking else set()
+    return [written for written in lacking if spelt.isdisjoint(wanted[written])]
