@@ -18,7 +18,7 @@ dependencies:
   - loky>=3.5
   - lxml>=5.2
   - markdown-it-py>=3
-  - matplotlib-base>=3.11  # matplotlib without Qt
+  - matplotlib-base>=3.9  # matplotlib without Qt
   - numpy>=2
   - openpyxl>=3.1
   - orjson>=3.10

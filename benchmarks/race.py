@@ -1,9 +1,12 @@
-"""The race rule's savings and errors, by seeded simulation: python benchmarks/race.py [RACES]
+"""The race rule's savings and errors, by seeded simulation: python benchmarks/race.py [RACES [lab]]
 
-The saving is the calls of a full run, baseline included, over the mean calls of a race.
+The saving is the calls of a full run, baseline included, over the mean calls of a race. With `lab`, each race goes
+through `lab.race`, and its calls are counted by the candidates themselves.
 """
 
+import asyncio
 import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
+import evalkit as ek
 from evalkit.stats.race import Race
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -68,6 +72,27 @@ def measure(draw, right, options, races):
     return 1 / np.mean(shares), np.mean(answers)
 
 
+def measure_in_a_lab(draw, right, options, races):
+    def candidate(row):
+        async def answer(case):
+            calls.append(row)
+            await asyncio.sleep(0)  # so that calls overlap, as requests do
+            return str(int(scores[row, int(case.input)]))
+
+        return ek.Candidate(answer, name=str(row))
+
+    rng, calls, answers = np.random.default_rng(1), [], []
+    for _ in range(races):
+        scores = draw(rng)
+        with tempfile.TemporaryDirectory() as folder:
+            lab = ek.Lab(folder)
+            cases = lab.add_dataset("cases", [str(number) for number in range(scores.shape[1])])
+            candidates = [candidate(row) for row in range(len(scores))]
+            winner = lab.race(cases, candidates, baseline="0", graders=ek.Exact("1"), progress=False, **options).winner
+        answers.append(winner == (right and str(right)))
+    return races * scores.size / len(calls), np.mean(answers)
+
+
 def gsm8k():
     solutions = pd.read_json(DATA / "gsm8k/example_model_solutions.jsonl.gz", lines=True)
     models = ["175b_finetuning", "6b_verification", "175b_verification"]
@@ -99,6 +124,7 @@ def replays():
 
 
 if __name__ == "__main__":
-    for name, scenario in (SCENARIOS | (replays() if DATA.is_dir() else {})).items():
-        saving, right = measure(*scenario, races=int(sys.argv[1]) if sys.argv[1:] else 2000)
+    in_a_lab, races = "lab" in sys.argv, int(sys.argv[1]) if sys.argv[1:] else 2000
+    for name, scenario in (SCENARIOS | (replays() if DATA.is_dir() and not in_a_lab else {})).items():
+        saving, right = (measure_in_a_lab if in_a_lab else measure)(*scenario, races)
         print(f"{name:40} {saving:5.1f}x {right:7.1%} right", flush=True)

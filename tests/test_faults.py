@@ -88,6 +88,12 @@ def test_wait_hints_are_obeyed(served, provider, numbers, busy):
     assert (answered - refused).total_seconds() >= 0.6
 
 
+def test_a_server_that_is_loading_its_model_is_waited_for(served, provider, numbers):
+    loading = {"headers": {"retry-after-ms": "1"}, "type": "unavailable_error"}
+    provider.models["m"] = lambda seen: error(503, "Loading model", **loading) if len(provider.seen) < 40 else "0"
+    assert served.run(numbers(1), "m@free", graders=ek.Exact()).scores["passed"][0] == 1
+
+
 def test_a_wait_is_shown_and_does_not_hold_up_a_cancel(served, provider, numbers):
     provider.models["m"] = lambda seen: error(429, headers={"Retry-After": "200"})
     run = served.run(numbers(2), "m@free", graders=ek.Exact(), wait=False)

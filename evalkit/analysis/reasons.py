@@ -7,6 +7,7 @@ import numpy as np
 
 from evalkit.analysis.pairing import Measure
 from evalkit.analysis.verdicts import INDICATIVE, REGRESSION, Finding
+from evalkit.core.words import counted
 from evalkit.stats.power import Pilot
 from evalkit.views.display import dollars
 
@@ -18,10 +19,6 @@ def explain(finding: Finding, dollars_per_case: float, documents: int) -> str:
     """`documents` is the number of documents, when they were too few to be taken as clusters."""
     parts = _differences(finding), _decision(finding), _missing(finding), _next_step(finding, dollars_per_case)
     return " ".join(sentence for part in (*parts, _limits(finding, documents)) for sentence in part)
-
-
-def _count(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
 
 
 def _number(value: float, sign: str = "+") -> str:
@@ -41,10 +38,10 @@ def _differences(finding: Finding) -> Iterator[str]:
     yield (
         f"On {'corpus ' if pairing.sheet.corpus else ''}{primary.measure} it has {primary.candidate_value:.4g} against "
         f"the baseline's {primary.baseline_value:.4g}{' (lower is better)' if pairing.sheet.sign < 0 else ''}; "
-        f"of {_count(primary.n, 'paired case')} it won {won:,} and lost {lost:,}."
+        f"of {counted(primary.n, 'paired case')} it won {won:,} and lost {lost:,}."
     )
     if not isnan(primary.delta):
-        corrected = f", corrected by people's labels on {_count(pairing.evidence, 'case')},"
+        corrected = f", corrected by people's labels on {counted(pairing.evidence, 'case')},"
         yield (
             f"The difference{'' if pairing.human is None else corrected} is {_number(primary.delta)} "
             f"({100 * finding.options.confidence:g}% interval {_interval(primary)})."
@@ -67,7 +64,7 @@ def _decision(finding: Finding) -> Iterator[str]:
     margin = f"the margin of {_number(options.margin)}"
     if finding.too_few:
         kind = "pair" if finding.pairing.human is None else "labelled pair"
-        yield f"A verdict needs at least {_count(options.min_cases, kind)}, and it has {finding.pairing.evidence:,}."
+        yield f"A verdict needs at least {counted(options.min_cases, kind)}, and it has {finding.pairing.evidence:,}."
     elif primary.low > options.margin:
         yield f"The whole interval is above {margin}."
         if worse := [measure.measure for measure in finding.other_graders if measure.shown == "worse"]:
@@ -87,10 +84,10 @@ def _decision(finding: Finding) -> Iterator[str]:
 def _missing(finding: Finding) -> Iterator[str]:
     pairing, margin = finding.pairing, finding.options.margin
     if aside := pairing.sheet.ungradable.sum():
-        yield f"Nobody could be graded on {_count(aside, 'case')}, set aside here."
+        yield f"Nobody could be graded on {counted(aside, 'case')}, set aside here."
     ours, theirs = pairing.missing(pairing.candidate), pairing.missing(pairing.baseline)
     if ours or theirs:
-        lacking = f"It is missing {_count(ours, 'score')} and the baseline {theirs:,}"
+        lacking = f"It is missing {counted(ours, 'score')} and the baseline {theirs:,}"
         at_worst = f"at their worst the interval starts at {_number(finding.worst_low)}"
         if finding.too_few or not finding.primary.low > margin:
             yield f"{lacking}; these count neither way, and could change the result."
@@ -100,10 +97,10 @@ def _missing(finding: Finding) -> Iterator[str]:
             yield f"{lacking}, which could overturn this ({at_worst}), so it is not promotable until they are scored."
     for other in finding.other_pairings:
         if unpaired := (~other.paired).sum():
-            yield f"On {other.sheet.name}, a missing score leaves {_count(unpaired, 'case')} uncompared."
+            yield f"On {other.sheet.name}, a missing score leaves {counted(unpaired, 'case')} uncompared."
     costs = [expense.n for expense in finding.expenses if expense.measure == "cost"]
     if costs and costs[0] < finding.primary.n:
-        yield f"Both costs are known for only {_count(costs[0], 'case')}."
+        yield f"Both costs are known for only {counted(costs[0], 'case')}."
 
 
 def _next_step(finding: Finding, dollars_per_case: float) -> Iterator[str]:
@@ -133,7 +130,7 @@ def _next_step(finding: Finding, dollars_per_case: float) -> Iterator[str]:
     price = f" ({dollars(more * dollars_per_case)})" if isfinite(dollars_per_case) and dollars_per_case else ""
     kind = "more case" if pairing.human is None else "more labelled case"
     fresh = " from new clusters" if pairing.difference.clustered else ""
-    yield f"About {_count(more, kind)}{fresh}{price if pairing.human is None else ''} would {goal}."
+    yield f"About {counted(more, kind)}{fresh}{price if pairing.human is None else ''} would {goal}."
     if (
         primary.delta > margin
         and not fresh

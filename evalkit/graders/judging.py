@@ -53,7 +53,7 @@ def quoted(**texts: str | None) -> str:
 def read_answer(reply: Reply, fields: Sequence[str], material: str) -> Form:
     """The reply's one JSON object that has one of `fields`. An object copied from `material` does not count."""
     if reply.cut_off:
-        raise Unreadable("the judge was cut off by its token limit; raise its max_tokens")
+        raise Unreadable("the reply was cut off by its token limit; raise its max_tokens")
     copied = list(_objects(material, strict=False))
     answers = [found for found in _objects(reply.text, strict=True) if found not in copied and found.keys() & fields]
     if not answers:

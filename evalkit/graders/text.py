@@ -81,7 +81,8 @@ class Regex(Grader):
 
 
 _NUMBER = re.compile(
-    r"""(?P<minus>(?<![\w)\]%-])[-−][$€£¥]?)?             # not the hyphen of "3-4" or "covid-19"
+    r"""(?=[-−.\d])                                       # so that words are passed over quickly
+        (?P<minus>(?<![\w)\]%-])[-−][$€£¥]?)?             # not the hyphen of "3-4" or "covid-19"
         (?: (?P<grouped>[1-9]\d{0,2}(?:(?:[,\u202f\u2009]|\{,\})\d{3}(?!\d))+(?:\.\d+)?)
           | (?<![\d,])(?P<comma>\d++,\d++)(?![,.]\d)      # a decimal comma, unless it is part of a list
           | (?P<plain>(?:\d++(?:\.\d++)?|(?<![\w.])\.\d++)(?:[eE][-+]?\d{1,3}(?!\w))?)

@@ -116,6 +116,7 @@ class Fault(Enum):
     TRANSIENT = auto()
     TIMED_OUT = auto()
     RATE_LIMITED = auto()
+    LOADING = auto()  # the server is up, and its model is not yet
     UNREACHABLE = auto()
     FATAL = auto()  # no request to this model will work
     NO_CREDIT = auto()

@@ -20,6 +20,7 @@ _NO_CREDIT = re.compile(
 _BAD_KEY_OR_MODEL = re.compile(
     r"API_KEY_INVALID|invalid_api_key|model_not_found|not a valid model|unknown model|invalid model", re.IGNORECASE
 )
+_LOADING = re.compile("loading", re.IGNORECASE)
 _MODERATED = re.compile("moderation|flagged", re.IGNORECASE)
 _RETRY_DELAY = re.compile(r'"retryDelay": ?"([\d.]+)s"')
 
@@ -33,6 +34,8 @@ def failure_of(status: int, headers: Mapping[str, str], text: str) -> RequestFai
         fault = Fault.REJECTED
     elif status in (401, 403, 404, 405, 407) or status < 400 or _BAD_KEY_OR_MODEL.search(text):
         fault = Fault.FATAL
+    elif status == 503 and _LOADING.search(text):
+        fault = Fault.LOADING
     elif status in (408, 409) or (status >= 500 and status != 501):
         fault = Fault.TRANSIENT
     else:

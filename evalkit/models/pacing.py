@@ -8,7 +8,13 @@ from collections import Counter, deque
 from evalkit.models.endpoints import Endpoint
 from evalkit.models.exchange import Fault, RequestFailed
 
-MOST_ATTEMPTS = {Fault.TRANSIENT: 6, Fault.TIMED_OUT: 3, Fault.RATE_LIMITED: 16, Fault.UNREACHABLE: 7}
+MOST_ATTEMPTS = {
+    Fault.TRANSIENT: 6,
+    Fault.TIMED_OUT: 3,
+    Fault.RATE_LIMITED: 16,
+    Fault.UNREACHABLE: 7,
+    Fault.LOADING: 100,
+}
 LONGEST_WAIT_S = 300
 _GIVE_UP_AFTER = 20
 _WINDOW = 24
@@ -86,6 +92,6 @@ class Health:
             return min(8.0, 0.125 * 2.0**tried) * _jitter.uniform(0.5, 1)
         elif began > self._last_answer:
             self._failed_in_a_row += 1
-            if self._failed_in_a_row >= _GIVE_UP_AFTER or failure.fault is Fault.UNREACHABLE:
+            if self._failed_in_a_row >= _GIVE_UP_AFTER or failure.fault in (Fault.UNREACHABLE, Fault.LOADING):
                 self.fatal = self.fatal or f"it keeps failing: {failure}"
         return None

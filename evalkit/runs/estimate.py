@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from evalkit.core.forms import Form
+from evalkit.core.words import counted
 from evalkit.models.endpoints import Directory
 from evalkit.models.exchange import Call, Usage
 from evalkit.runs.plan import Plan
@@ -83,7 +84,7 @@ class Estimate(Displayed):
     def summary(self) -> str:
         most = "and functions' own requests on top" if self.open_ended else f"at most {dollars(self.worst_case)}"
         cost = f"about {dollars(self.expected)}, {most}" if self.worst_case else "no paid requests"
-        return f"{self.cases:,} cases x {len(self.candidates)} candidates: {cost}"
+        return f"{counted(self.cases, 'case')} x {counted(len(self.candidates), 'candidate')}: {cost}"
 
     def _view(self) -> View:
         basis = (

@@ -11,6 +11,7 @@ import pandas as pd
 from evalkit.core.errors import EvalkitError
 from evalkit.core.forms import Form
 from evalkit.core.status import ERRORS, RUNNING
+from evalkit.core.words import counted
 from evalkit.runs import labels, memo, scores
 from evalkit.runs.dataset import Dataset
 from evalkit.runs.estimate import Estimate
@@ -187,16 +188,17 @@ class Run(Displayed):
 
     def _caveats(self, table: pd.DataFrame) -> list[str]:
         notes = [
-            f"{row['candidate']}, {row['grader']}: {row['scored']:,} of {row['total']:,} scored, {row['errors']:,} "
-            f"errors. The full mean could be anywhere from {row['floor']:.3g} to {row['ceiling']:.3g}."
+            f"{row['candidate']}, {row['grader']}: {row['scored']:,} of {row['total']:,} scored, "
+            f"{counted(row['errors'], 'error')}. The full mean could be anywhere from "
+            f"{row['floor']:.3g} to {row['ceiling']:.3g}."
             for row in table[table["scored"] < table["total"]].head(6).to_dict("records")
         ]
         if table["errors"].any():
             results = self._tables().results(texts=False)
             reasons = results["reason"][results["status"].isin(ERRORS)].value_counts()
-            notes.append(f"The commonest error ({reasons.iloc[0]:,} rows): {reasons.index[0]!s:.300}")
+            notes.append(f"The commonest error ({counted(reasons.iloc[0], 'row')}): {reasons.index[0]!s:.300}")
         if cut := table.drop_duplicates("candidate")["cut_off"].sum():
-            notes.append(f"{cut:,} outputs were cut off by a token limit.")
+            notes.append(f"A token limit cut off {counted(cut, 'output')}.")
         if "machine_references" in table:
             share = table["machine_references"].iloc[0]
             notes.append(f"{share:.0%} of the references came from translation memory or machine translation.")

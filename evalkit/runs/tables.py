@@ -1,6 +1,7 @@
 """A stored run as DataFrames, with a row for everything that was planned, reached or not."""
 
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from evalkit.store import datasets, named
 from evalkit.store.database import Store
 
 _OUTPUT_FIELDS = ["status", "reason", "finish_reason", "cost", "latency_s"]
+_PAGE = 20_000  # cases read at a time, since rows take far more memory as tuples than as arrays
 _NUMBERS = ("score", "passed", "cost", "latency_s")
 
 
@@ -40,19 +42,21 @@ class Tables:
 
     def _read(self, table: str, fields: list[str], per_job: int = 1) -> dict[str, NDArray[Any]]:
         """Each field over the planned rows, empty where nothing is stored."""
-        key = f"((candidate * {self.shape[1]} + turn) * {self.shape[2]} + repeat) * {per_job}"
-        key += " + grader" if table == "grades" else ""
-        rows = self._store.tuples(f"SELECT {key}, {', '.join(fields)} FROM {table} WHERE run = ?", self._run)
-        stored = np.empty((len(rows) + 1, len(fields) + 1), dtype=object)  # the last row stays None
-        if rows:
-            stored[:-1] = rows
-        source = np.full((*self.shape, per_job), len(rows))
-        source.ravel()[stored[:-1, 0].astype(np.intp)] = np.arange(len(rows))
-        picked = source[:, self.turns][self.planned].ravel()
-        columns = {
-            field: stored[:, at].astype(float if field in _NUMBERS else object) for at, field in enumerate(fields, 1)
-        }
-        return {field: values[picked] for field, values in columns.items()} | {"stored": picked < len(rows)}
+        key = f"(turn * {self.shape[2]} + repeat) * {per_job}" + (" + grader" if table == "grades" else "")
+        query = f"""SELECT {key}, {", ".join(fields)} FROM {table}
+                    WHERE run = ? AND candidate = ? AND turn BETWEEN ? AND ?"""
+        grid = (*self.shape, per_job)
+        columns = {field: np.full(grid, np.nan if field in _NUMBERS else None) for field in fields}
+        stored = np.zeros(grid, dtype=bool)
+        for candidate, first in product(range(self.shape[0]), range(0, self.shape[1], _PAGE)):
+            if rows := self._store.tuples(query, self._run, candidate, first, first + _PAGE - 1):
+                page = np.array(rows, dtype=object)
+                at = page[:, 0].astype(np.intp)
+                stored[candidate].ravel()[at] = True
+                for index, column in enumerate(columns.values(), 1):
+                    column[candidate].ravel()[at] = page[:, index]
+        picked = np.arange(stored.size).reshape(grid)[:, self.turns][self.planned].ravel()
+        return {field: values.ravel()[picked] for field, values in (columns | {"stored": stored}).items()}
 
     def _keys(self, per_job: int = 1) -> tuple[dict[str, Any], NDArray[np.intp]]:
         candidate, position, repeat = np.unravel_index(np.repeat(self._jobs, per_job), self.shape)

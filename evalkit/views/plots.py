@@ -150,9 +150,9 @@ def scatter(ax: "Axes", human: Any, checker: Any, name: str) -> None:
 
 def confusion(ax: "Axes", counts: pd.DataFrame, name: str) -> None:
     """`counts` has people's labels as rows and the checker's as columns."""
-    from matplotlib.colors import LinearSegmentedColormap
+    from matplotlib.colors import LinearSegmentedColormap, to_rgba
 
-    shades = LinearSegmentedColormap.from_list("", [(_BLUE, 0.05), (_BLUE, 0.7)])
+    shades = LinearSegmentedColormap.from_list("", [to_rgba(_BLUE, 0.05), to_rgba(_BLUE, 0.7)])
     ax.imshow(counts, cmap=shades, vmin=0, aspect="auto", interpolation="none")
     for (row, column), count in np.ndenumerate(counts.to_numpy()) if counts.size <= 144 else ():
         ax.text(column, row, f"{count:,}", ha="center", va="center")

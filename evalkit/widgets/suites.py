@@ -9,6 +9,7 @@ import ipywidgets as w
 import pandas as pd
 
 from evalkit.core.errors import InputError
+from evalkit.core.words import counted
 from evalkit.lab import Lab
 from evalkit.readers.values import parse_json
 from evalkit.runs.run import Run
@@ -70,7 +71,7 @@ class Suites(w.Box):  # type: ignore[misc]
     def enter(self, name: str) -> None:
         suite = self._lab.get_dataset(name)
         self._name, self._confirm.value, self._parts.selected_index = name, "", 0
-        self._title.value = note(name, "title") + note(f"{len(suite):,} cases · version {suite.version}")
+        self._title.value = note(name, "title") + note(f"{counted(len(suite), 'case')} · version {suite.version}")
         self._form.enter(suite)
         self._load_cases()
         self._go(self._suite_page)
