@@ -22,6 +22,7 @@ PACKAGES = {
 HARNESSES = {  # the script, its arguments, and a number of cases that takes it some seconds
     "evalkit": ("with_evalkit", [], 20_000),
     "bare aiohttp loop": ("bare_loop", [], 20_000),
+    "bare loop on httpx's transport": ("transport_loop", [], 20_000),
     "lm-eval, nothing saved": ("with_lm_eval", [], 10_000),
     "lm-eval, resumable": ("with_lm_eval", ["resumable"], 5_000),
     "pydantic-evals, nothing saved": ("with_pydantic_evals", [], 4_000),

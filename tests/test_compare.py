@@ -141,6 +141,12 @@ def test_a_missing_score_that_cannot_overturn_a_win_is_only_reported():
     assert found.promotable and "missing 1 score" in found.reason
 
 
+def test_the_reason_says_whether_missing_scores_could_overturn_a_loss():
+    assert "too few to overturn" in verdict_of(failing(paired(lost=30), "new", [99])).reason
+    results = long(old=[1] * 60 + [0] * 40, new=[0] * 12 + [1] * 48 + [0] * 40)
+    assert "could change" in verdict_of(failing(results, "new", range(70, 100))).reason
+
+
 def test_a_judge_that_was_down_makes_no_regression():
     found = verdict_of(failing(paired(), "new", range(100), "grader_error"))
     assert (found.verdict, found.n, found.promotable) == ("indicative only", 0, False)

@@ -114,6 +114,10 @@ class Pairing:
         filled = gate(differences, sheet.span, self.weights, self.clusters)
         return conclude(filled, self.tail, exact=not self.sequential)[0]
 
+    def best_high(self, high: float) -> float:
+        """The reverse: what `high` becomes when every missing score favours the candidate."""
+        return -replace(self, candidate=self.baseline, baseline=self.candidate).worst_low(-high)
+
     def _counts(self, side: int) -> Floats:
         assert self.sheet.counts is not None
         return np.asarray(self.sheet.counts[side, self.cases[self.paired]])

@@ -35,8 +35,9 @@ def _differences(finding: Finding) -> Iterator[str]:
         yield f"No case has a {primary.measure!r} score for both this candidate and the baseline."
         return
     won, lost = (pairing.differences > 0).sum(), (pairing.differences < 0).sum()
+    grader = "the cases' own graders" if primary.measure == "case" else primary.measure
     yield (
-        f"On {'corpus ' if pairing.sheet.corpus else ''}{primary.measure} it has {primary.candidate_value:.4g} against "
+        f"On {'corpus ' if pairing.sheet.corpus else ''}{grader} it has {primary.candidate_value:.4g} against "
         f"the baseline's {primary.baseline_value:.4g}{' (lower is better)' if pairing.sheet.sign < 0 else ''}; "
         f"of {counted(primary.n, 'paired case')} it won {won:,} and lost {lost:,}."
     )
@@ -89,7 +90,9 @@ def _missing(finding: Finding) -> Iterator[str]:
     if ours or theirs:
         lacking = f"It is missing {counted(ours, 'score')} and the baseline {theirs:,}"
         at_worst = f"at their worst the interval starts at {_number(finding.worst_low)}"
-        if finding.too_few or not finding.primary.low > margin:
+        if not finding.too_few and (best_high := pairing.best_high(finding.primary.high)) < margin:
+            yield f"{lacking}, too few to overturn this: at their best the interval ends at {_number(best_high)}."
+        elif finding.too_few or not finding.primary.low > margin:
             yield f"{lacking}; these count neither way, and could change the result."
         elif finding.worst_low > margin:
             yield f"{lacking}, too few to overturn this: {at_worst}."
