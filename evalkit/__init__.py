@@ -10,7 +10,7 @@ _NAMES = {
     "analysis.comparison": "Comparison NotPromotable compare",
     "analysis.meta": "MetaEvaluation meta_evaluate",
     "analysis.planning": "cases_needed smallest_margin",
-    "analysis.promotion": "Production",
+    "analysis.production": "Production",
     "candidates.base": "Output",
     "candidates.candidate": "Candidate",
     "candidates.committee": "Committee",

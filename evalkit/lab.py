@@ -13,12 +13,12 @@ from evalkit.analysis.comparison import Comparison
 from evalkit.analysis.evidence import compare_runs
 from evalkit.analysis.meta import MetaEvaluation
 from evalkit.analysis.options import check_levels
-from evalkit.analysis.promotion import Production
+from evalkit.analysis.production import Production
 from evalkit.candidates.candidate import Candidate, read_workflow
 from evalkit.candidates.committee import Committee
 from evalkit.candidates.workflow import Workflow
 from evalkit.core.errors import InputError, UnknownOption
-from evalkit.core.forms import check_text
+from evalkit.core.forms import check_text, listed
 from evalkit.core.status import COMPLETED
 from evalkit.graders.forms import Parsed
 from evalkit.graders.rules import Rules
@@ -33,11 +33,11 @@ from evalkit.runs.dataset import Dataset
 from evalkit.runs.estimate import Estimate, estimate
 from evalkit.runs.gold import GoldSet, add_gold
 from evalkit.runs.launch import Launch
-from evalkit.runs.lookup import find_candidate, functions_by_name, listed, open_run
+from evalkit.runs.lookup import find_candidate, functions_by_name, open_run
 from evalkit.runs.plan import ASK, PLAIN, RACE, RULES, Plan, graders_for, load_cases, stored_plan
 from evalkit.runs.race import RaceRun, check_race
 from evalkit.runs.run import Run
-from evalkit.store import datasets, labels, named, runs
+from evalkit.store import datasets, labels, named, promotions, runs
 from evalkit.store.database import Store
 from evalkit.views.display import Displayed, View, dollars
 
@@ -220,7 +220,7 @@ class Lab(Displayed):
 
     @property
     def promotions(self) -> pd.DataFrame:
-        return promotion.listing(self._store)
+        return promotions.listing(self._store)
 
     @property
     def quality(self) -> pd.DataFrame:
@@ -340,9 +340,9 @@ class Lab(Displayed):
         settings = {"max_tokens": max_tokens, "temperature": temperature}
         plan = plan_questions(self._store, valid, evaluator, listed(checkpoint), settings, planning)
         launch.replay_uncertain = replay_uncertain
-        finished = self._store.tuples("SELECT 1 FROM runs WHERE name = ? AND status = ?", launch.name, COMPLETED)
+        earlier = runs.named_run(self._store, launch.name)
         answers: Answers = self._start(plan, launch)
-        if finished and replay_uncertain and len(answers.uncertain):
+        if earlier and earlier["status"] == COMPLETED and replay_uncertain and len(answers.uncertain):
             launch.resume(self._store, answers.id, plan)
         return answers
 
@@ -409,7 +409,7 @@ class Lab(Displayed):
         return Launcher(self)
 
     def _production(self, name: str) -> Production | None:
-        return self.get_production(name) if name in promotion.names(self._store) else None
+        return self.get_production(name) if name in promotions.names(self._store) else None
 
     def _candidate(self, given: Any) -> Candidate:
         return find_candidate(self._store, given, self._production)
@@ -446,18 +446,19 @@ class Lab(Displayed):
         def remember(run: int) -> None:
             self._functions[run] = plan.functions
 
-        return self.get_run(launch.start(self._store, plan, remember))
+        run = launch.start(self._store, plan, remember)
+        self._functions.setdefault(run, plan.functions)
+        return self.get_run(run)
 
     def _view(self) -> View:
         history = self.runs
-        spent = self._store.tuples("SELECT total(cost) FROM requests")[0][0]
         production = self.promotions
         tables = {
             "Datasets": self.datasets[["id", "name", "cases", "updated"]],
             "Latest runs": history[["id", "name", "dataset", "status", "cost", "started_at"]].tail(5),
             "Production": production[production["current"]][["name", "version", "candidate"]],
         }
-        facts = {"runs": f"{len(history):,}", "spent": dollars(spent)}
+        facts = {"runs": f"{len(history):,}", "spent": dollars(runs.total_spend(self._store))}
         filled = {caption: table for caption, table in tables.items() if len(table)}
         return View(f"Lab {self.path.name}", "read-only" if self.read_only else "", facts, filled)
 

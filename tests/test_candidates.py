@@ -183,6 +183,7 @@ def test_recorded_outputs_come_from_a_column_a_series_or_a_file(lab, tmp_path):
         (completion("hm\n</think>\n0"), "0", "hm"),
         (completion("<|channel>thought hm<channel|>0"), "0", "hm"),
         (completion("0", reasoning_content="hm"), "0", "hm"),
+        (completion("End with `</think>` there"), "End with `</think>` there", None),
         (completion('The tag "</think>" closes it'), 'The tag "</think>" closes it', None),
         (completion(None, refusal="I cannot"), "I cannot", None),
         (completion("cut \ud83d"), "cut ?", None),

@@ -191,3 +191,12 @@ def test_an_oversized_reply_is_an_error_and_is_not_bought_again(served, provider
     provider.models["m"] = lambda seen: "x" * 40_000_000
     run = served.run(numbers(1), "m@free", graders=ek.Exact())
     assert "32 MiB" in run.results["reason"][0] and len(provider.seen) == 1
+
+
+@pytest.mark.parametrize("text", ["My phone is out of credit", "It says invalid model number"])
+def test_a_case_quoted_in_an_error_is_not_taken_for_the_fault(served, provider, text):
+    refusal = {"detail": [{"msg": "String too long", "input": text}]}
+    provider.models["m"] = lambda seen: web.json_response(refusal, status=422) if seen.prompt == text else "ok"
+    cases = served.add_dataset("cases", [{"input": each, "expected": "ok"} for each in (text, *"abcdefgh")])
+    run = served.run(cases, "m@free", graders=ek.Exact(), concurrency=1)
+    assert (run.status, run.scores["errors"][0], run.scores["passed"][0]) == ("completed", 1, 8)

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import pytest
 from provider import error
@@ -106,6 +107,59 @@ def test_a_function_is_promoted_by_name_and_must_stay_as_it_was(lab, numbers):
     assert ek.Lab(lab.path).get_production("f", functions=candidates)("x") == "0.9"
     with pytest.raises(ek.InputError, match="changed"):
         ek.Lab(lab.path).get_production("f", functions={"top": lambda case: "other"})("x")
+
+
+def right_below(case, limit):
+    return case.input if int(case.input) < limit else "no"
+
+
+def test_a_function_with_other_arguments_is_another_function(lab, numbers):
+    def run(challenger, **options):
+        return lab.run(numbers(100), [baseline, challenger], graders=ek.Exact(), **options)
+
+    baseline = ek.Candidate(partial(right_below, limit=0), name="none")
+    production = lab.promote(run(partial(right_below, limit=50), name="n").compare("none"), "right_below", to="f")
+    with pytest.raises(ek.RunRefused, match="candidates changed"):
+        run(partial(right_below, limit=0), name="n")
+    better = run(partial(right_below, limit=100)).compare(production)
+    assert better.baseline == "f v1" and lab.promote(better, "right_below", to="f").version == 2
+
+    run(lambda case, limit=10: right_below(case, limit), name="default")
+    with pytest.raises(ek.RunRefused, match="candidates changed"):
+        run(lambda case, limit=20: right_below(case, limit), name="default")
+
+
+def test_results_of_two_versions_of_a_function_promote_neither(lab, numbers):
+    def answer(case):
+        return str(int(case.input) ** 2 // int(case.input))
+
+    run = lab.run(numbers(100), [ek.Candidate(lambda case: "no", name="old"), answer], graders=ek.Exact())
+    for _ in range(2):
+        lab.resume(run, functions={"answer": lambda case: "0"})
+        assert run.scores["passed"].tolist() == [0, 100]
+        with pytest.raises(ek.PromotionRefused, match="two versions"):
+            lab.promote(run.compare("old"), "answer", to="f")
+
+
+def test_code_that_never_ran_does_not_reach_production(lab, numbers):
+    def answer(case):
+        return case.input
+
+    run = lab.run(numbers(100), [ek.Candidate(lambda case: "no", name="old"), answer], graders=ek.Exact())
+    lab.resume(run, functions={"answer": lambda case: "garbage"})
+    with pytest.raises(ek.InputError, match="changed"):
+        lab.promote(run.compare("old"), "answer", to="f")("5")
+    assert lab.get_production("f", functions=[answer])("5") == "5"
+
+
+@pytest.mark.parametrize(("unscored", "promotable"), [(3, True), (30, False), (100, False)])
+def test_a_second_grader_that_could_not_score_is_no_pass(lab, numbers, unscored, promotable):
+    def safe(case, output):
+        return output == "no" or 1 / (int(output) >= unscored) > 0
+
+    candidates = [ek.Candidate(partial(right_below, limit=limit), name=str(limit)) for limit in (0, 100)]
+    verdict = lab.run(numbers(100), candidates, graders=[ek.Exact(), safe]).compare("0")["100"]
+    assert (verdict.promotable, "A loss on safe could hide" in verdict.reason) == (promotable, not promotable)
 
 
 def test_comparing_across_runs(served, models, numbers):

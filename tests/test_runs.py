@@ -4,10 +4,11 @@ import itertools
 import math
 import threading
 import time
+from contextlib import closing
 
 import pandas as pd
 import pytest
-from provider import completion, error
+from provider import Provider, completion, error
 
 import evalkit as ek
 
@@ -159,6 +160,42 @@ def test_a_new_process_supplies_functions_again(lab, numbers):
         .scores["passed"][0]
         == 3
     )
+
+
+def test_a_mended_grader_grades_every_output_again(lab, numbers):
+    run = lab.run(numbers(3), lambda case: case.input, graders=ek.Custom(lambda _, text: 0 / int(text), name="check"))
+    assert (run.scores["mean"][0], run.scores["errors"][0]) == (0, 1)
+    assert lab.resume(run, functions={"check": lambda _, text: 1.0}).results["score"].tolist() == [1, 1, 1]
+
+
+def test_replies_are_not_reused_once_the_name_is_another_servers(served, provider, numbers):
+    first = served.run(numbers(5), "echo@free", graders=ek.Exact())
+    with closing(Provider()) as other:
+        other.models["echo"] = lambda seen: "garbage"
+        served.add_endpoint("free", other.url, price=0)
+        assert served.run("numbers", "echo@free", graders=ek.Exact(), reuse=first).scores["mean"][0] == 0
+
+
+def test_an_error_that_a_function_reports_is_no_score(lab, numbers):
+    run = lab.run(numbers(1), lambda case: ek.Output("", status="request_error", reason="down"), graders=ek.Exact())
+    assert run.results["status"][0] == "request_error" and "down" in run.results["reason"][0]
+
+
+def test_a_grader_cannot_change_the_cases_for_the_next_candidate(lab):
+    def covers(case, output):
+        case.expected[:] = [word for word in case.expected if word not in output]
+        return not case.expected
+
+    cases = lab.add_dataset("words", [{"input": "?", "expected": ["a", "b"], "both": "a b", "none": "z"}])
+    assert lab.run(cases, [ek.Recorded("both"), ek.Recorded("none")], graders=covers).scores["mean"].tolist() == [1, 0]
+
+
+def test_one_failed_document_of_ten_is_noise_as_in_a_comparison(lab):
+    lab.add_dataset("documents", [{"input": "x", "expected": "x", "document": n // 40} for n in range(400)])
+    answers = (lambda case: "x", lambda case: "x" * (str(case.document) != "0"))
+    runs = [lab.run("documents", ek.Candidate(answer, name="mine"), graders=ek.Exact()) for answer in answers]
+    assert lab.compare(runs, baseline="mine").table["high"].iloc[0] > 0
+    assert runs[1].regressions["significant"].tolist() == [False] and runs[1].scores["low"][0] < 0.7
 
 
 def test_a_background_run_shows_results_as_they_arrive_and_can_be_cancelled(served, provider, numbers):

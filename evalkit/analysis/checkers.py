@@ -12,14 +12,13 @@ from evalkit.candidates.candidate import Candidate
 from evalkit.candidates.recorded import Recorded
 from evalkit.core.case import Case
 from evalkit.core.errors import InputError
-from evalkit.core.forms import Form, check_text
+from evalkit.core.forms import Form, check_text, listed
 from evalkit.core.status import SCORED
 from evalkit.graders.base import Grader
 from evalkit.graders.forms import as_grader
 from evalkit.readers.gold import JUDGEMENTS
 from evalkit.readers.values import as_text
 from evalkit.runs.gold import GoldSet
-from evalkit.runs.lookup import listed
 from evalkit.runs.plan import META, Plan
 from evalkit.runs.run import Run
 from evalkit.runs.scores import same_grader

@@ -22,6 +22,11 @@ from evalkit.runs.scores import corpus_of, same_grader, scale_of
 from evalkit.runs.tables import Tables
 from evalkit.store.database import Store
 
+_BARS = {
+    "shows_rules": "It saw the gold rules, so it cannot be promoted on this set.",
+    "mixed": "Its function was edited partway, so these results are of two versions. Run it anew to promote it.",
+}
+
 
 class Entrant(NamedTuple):
     """One run's candidate, and its name in the comparison."""
@@ -47,7 +52,8 @@ def entrants_of(runs: Sequence[Run]) -> list[Entrant]:
         plan = run.plan
         for form in plan["candidates"]:
             label = f"{form['name']} (run {run.id})" if form["name"] in entrants else form["name"]
-            entrants[label] = Entrant(label, run.id, form, identity(form, plan["routes"]))
+            mixed = {"mixed": True} if form["name"] in plan["mixed"] else {}
+            entrants[label] = Entrant(label, run.id, form, identity(form, plan["routes"]) | mixed)
     return list(entrants.values())
 
 
@@ -99,11 +105,7 @@ def compare_entrants(store: Store, entrants: Sequence[Entrant], options: Mapping
         parts.append(results.assign(candidate=results["candidate"].map(labels)))
     results = pd.concat(parts, ignore_index=True)
 
-    barred = {
-        e.label: "It saw the gold rules, so it cannot be promoted on this set."
-        for e in entrants
-        if e.form.get("shows_rules")
-    }
+    barred = {entrant.label: why for entrant in entrants for mark, why in _BARS.items() if entrant.identity.get(mark)}
     if runs[0].kind == RACE and not outcome.get("over"):
         barred = dict.fromkeys((entrant.label for entrant in entrants), "The race has not finished; resume it.")
     context = Context(

@@ -42,7 +42,8 @@ def comparison_plots(comparison: "Comparison") -> plots.Plots:
 def _scores(comparison: "Comparison") -> pd.DataFrame:
     """Each candidate's primary mean over every case that it has a score for, and the mean cost of its outputs."""
     rows, sheet = comparison._study.rows, comparison._study.primary
-    means = [mean_interval(own, rows.weights, None if sheet.assumed else sheet.bounds) for own in sheet.scores]
+    bounds = None if sheet.assumed else sheet.bounds
+    means = [mean_interval(own, rows.weights, bounds, comparison._study.clusters) for own in sheet.scores]
     costs = pd.to_numeric(rows.frame.reindex(columns=["cost"])["cost"], errors="coerce").groupby(rows.candidate).mean()
     return pd.DataFrame(means, columns=["mean", "low", "high"]).assign(candidate=rows.candidates, cost=costs)
 

@@ -101,22 +101,23 @@ class Pairing:
     def missing(self, side: int) -> int:
         return int(self.sheet.missing(side)[self.cases].sum())
 
-    def worst_low(self, low: float) -> float:
-        """What `low` becomes when each missing score is the worst for the candidate and the best for the baseline."""
+    def at_worst(self, low: float, high: float) -> tuple[float, float]:
+        """The interval if each missing score were the worst for the candidate and the best for the baseline."""
         sheet = self.sheet
         incomplete = (sheet.missing(self.candidate) + sheet.missing(self.baseline))[self.cases] > 0
         if not incomplete.any():
-            return low
+            return low, high
         if sheet.corpus is not None or sheet.human is not None:
-            return discounted(low, incomplete, self.weights, sheet.span)
+            low, high = (discounted(end, incomplete, self.weights, sheet.span) for end in (low, high))
+            return low, high
         worst, best = sheet.ends
         differences = self.signed(sheet.filled(self.candidate, worst), sheet.filled(self.baseline, best))
         filled = gate(differences, sheet.span, self.weights, self.clusters)
-        return conclude(filled, self.tail, exact=not self.sequential)[0]
+        return conclude(filled, self.tail, exact=not self.sequential)[:2]
 
-    def best_high(self, high: float) -> float:
+    def best_high(self, low: float, high: float) -> float:
         """The reverse: what `high` becomes when every missing score favours the candidate."""
-        return -replace(self, candidate=self.baseline, baseline=self.candidate).worst_low(-high)
+        return -replace(self, candidate=self.baseline, baseline=self.candidate).at_worst(-high, -low)[0]
 
     def _counts(self, side: int) -> Floats:
         assert self.sheet.counts is not None

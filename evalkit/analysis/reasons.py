@@ -90,7 +90,7 @@ def _missing(finding: Finding) -> Iterator[str]:
     if ours or theirs:
         lacking = f"It is missing {counted(ours, 'score')} and the baseline {theirs:,}"
         at_worst = f"at their worst the interval starts at {_number(finding.worst_low)}"
-        if not finding.too_few and (best_high := pairing.best_high(finding.primary.high)) < margin:
+        if not finding.too_few and (best_high := pairing.best_high(finding.primary.low, finding.primary.high)) < margin:
             yield f"{lacking}, too few to overturn this: at their best the interval ends at {_number(best_high)}."
         elif finding.too_few or not finding.primary.low > margin:
             yield f"{lacking}; these count neither way, and could change the result."
@@ -101,6 +101,9 @@ def _missing(finding: Finding) -> Iterator[str]:
     for other in finding.other_pairings:
         if unpaired := (~other.paired).sum():
             yield f"On {other.sheet.name}, a missing score leaves {counted(unpaired, 'case')} uncompared."
+    if finding.unchecked:
+        graders = " and ".join(finding.unchecked)
+        yield f"A loss on {graders} could hide there, so it is not promotable until they are scored."
     costs = [expense.n for expense in finding.expenses if expense.measure == "cost"]
     if costs and costs[0] < finding.primary.n:
         yield f"Both costs are known for only {counted(costs[0], 'case')}."

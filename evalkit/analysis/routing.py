@@ -73,7 +73,7 @@ def _places(plan: Form) -> Iterator[tuple[int, tuple[str, str]]]:
 def route(store: Store, model: str, sort: str, min_quality: float | None) -> pd.DataFrame:
     if sort not in ("quality", "price"):
         raise InputError(f"sort={sort!r} must be 'quality' or 'price'.")
-    check_number("min_quality", min_quality, 0, 1)
+    check_number("min_quality", min_quality, 0, 1, optional=True)
     directory, measured = Directory.of(store), quality(store)
     known: dict[str, float] = dict(
         measured[measured["model"] == model][["endpoint", "quality"]].itertuples(index=False)

@@ -28,7 +28,7 @@ class Study:
         self.primary, *self._others = self._read_sheets()
         if not self.primary.assumed or self.primary.bounds == (0, 1):
             check_margin(options.margin, self.primary.bounds)
-        self._clusters, self.few_documents = self._read_clusters()
+        self.clusters, self.few_documents = self._read_clusters()
         if options.latency and "latency_s" not in rows.frame:
             raise InputError("latency=True needs a 'latency_s' column in the results.")
         columns = {"cost": "cost"} | ({"latency": "latency_s"} if options.latency else {})
@@ -42,7 +42,7 @@ class Study:
         expenses = {name: grid for name, grid in self._expenses.items() if np.nansum(grid) > 0}
         side_tail = tail / max(len(self._others) + len(expenses), 1)
         measured = (
-            expense_measure(kind, grid[ours], grid[theirs], self._clusters, side_tail, options)
+            expense_measure(kind, grid[ours], grid[theirs], self.clusters, side_tail, options)
             for kind, grid in expenses.items()
         )
         others = [self._pairing(sheet, ours, theirs, side_tail) for sheet in self._others]
@@ -61,7 +61,7 @@ class Study:
         raced = bool(self._context.boundaries)
         planned = sheet.planned[ours] if raced else sheet.planned[ours] + sheet.planned[theirs]
         cases = np.flatnonzero((planned > 0) & ~sheet.ungradable & (self.rows.weights > 0))
-        clusters = None if self._clusters is None else self._clusters[cases]
+        clusters = None if self.clusters is None else self.clusters[cases]
         return Pairing(sheet, ours, theirs, cases, self.rows.weights[cases], clusters, tail, sequential=raced)
 
     def _read_sheets(self) -> list[Sheet]:

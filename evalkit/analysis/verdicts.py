@@ -60,7 +60,17 @@ class Finding:
 
     @cached_property
     def worst_low(self) -> float:
-        return self.pairing.worst_low(self.primary.low)
+        return self.pairing.at_worst(self.primary.low, self.primary.high)[0]
+
+    @cached_property
+    def unchecked(self) -> list[str]:
+        """The other graders that lack enough scores to hide a loss larger than a tie's."""
+        return [
+            measure.measure
+            for pairing, measure in zip(self.other_pairings, self.other_graders, strict=True)
+            if (pairing.missing(pairing.candidate) or pairing.missing(pairing.baseline))
+            and not pairing.at_worst(measure.low, measure.high)[1] >= -BAND_AT_ZERO * pairing.sheet.span
+        ]
 
     @property
     def band(self) -> float:
@@ -92,6 +102,7 @@ class Finding:
             and self.primary.low > margin
             and self.worst_low > margin
             and all(measure.shown != "worse" for measure in self.other_graders)
+            and not self.unchecked
             and self.name not in self.context.barred
             and self.name not in self.context.dropped
         )

@@ -46,8 +46,8 @@ class Committee(Producer):
                 raise InputError(f"A committee's {field} must be a list with at least one entry, not {values!r}.")
         for text in (*self.models, *self.rules):
             check_text("Each of a committee's models and rules", text)
-        check_number("rounds", self.rounds or 0, 1, 20, whole=True)
-        check_number("max_tokens", self.max_tokens, 1, whole=True)
+        check_number("rounds", self.rounds, 1, 20, whole=True)
+        check_number("max_tokens", self.max_tokens, 1, whole=True, optional=True)
         self._verifier = Rules(self.verifier)
 
     @property

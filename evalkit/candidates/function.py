@@ -1,6 +1,5 @@
 """A user's function as a candidate."""
 
-import copy
 from collections.abc import Sequence
 
 from evalkit.candidates.base import Output, Producer
@@ -40,8 +39,6 @@ class FunctionProducer(Producer):
 
     async def produce(self, case: Case, session: Session, shown: Sequence[Form]) -> Output:
         columns = dict(case.blind(), **({"rules": list(shown)} if shown else {}))
-        if any(isinstance(value, list | dict) for value in columns.values()):
-            columns = copy.deepcopy(columns)  # what it appends must not reach the next candidate
         ledger, entry = session.gateway.ledger, None
         if self.version is not None:
             entry = session.entry(self._function.name, None, [self.label, self.version, columns])
@@ -54,9 +51,11 @@ class FunctionProducer(Producer):
 
     async def _call(self, case: Case, session: Session) -> Reply:
         result, seconds = await self._function.call(session, case)
+        if isinstance(result, Output) and result.status is not None:
+            raise EvalkitError(f"{self._function.name} reported {result.status}: {result.reason}")
         text, cost = (result.text, result.cost) if isinstance(result, Output) else (result, None)
         if not isinstance(text, str):
             raise EvalkitError(f"{self._function.name} returned {text!r:.80}, not text")
-        check_number("The cost that a function reports", cost)
+        check_number("The cost that a function reports", cost, optional=True)
         cost = float(cost or 0) + session.cost if cost is not None or self.uses_gateway else None
         return Reply(storable(text), cost=cost, latency_s=seconds)

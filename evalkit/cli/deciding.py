@@ -15,7 +15,7 @@ from evalkit.cli.terminal import Outcome, described
 from evalkit.core.errors import not_found
 
 if TYPE_CHECKING:
-    from evalkit.analysis.promotion import Production
+    from evalkit.analysis.production import Production
     from evalkit.lab import Lab
 
 commands = Commands()

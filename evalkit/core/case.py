@@ -1,5 +1,6 @@
 """One case of a dataset."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -70,6 +71,15 @@ class Case:
         """`expected` as a list, which is empty when the case has none."""
         expected = self.expected
         return [] if expected is None else expected if isinstance(expected, list) else [expected]
+
+    def isolated(self) -> "Case":
+        """The case for a user's function, whose changes to a list or dict must not reach the next one."""
+        nested = any(isinstance(value, list | dict) for value in self._columns.values())
+        return Case.of(copy.deepcopy(self._columns)) if nested else self
+
+    @property
+    def reference_text(self) -> str | None:
+        return "\n".join(map(str, self.references)) or None
 
     def blind(self) -> "Case":
         """The case as a candidate may see it."""

@@ -34,6 +34,11 @@ def storable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
+def listed(given: Any) -> list[Any]:
+    """One thing or several, as a list."""
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+
+
 def to_form(definition: Any) -> Form:
     """A dataclass's fields, less the unset ones."""
     values = {field.name: getattr(definition, field.name) for field in dataclasses.fields(definition) if field.init}
@@ -63,9 +68,11 @@ def check_switch(name: str, value: object) -> None:
         raise InputError(f"{name} must be true or false, not {value!r}.")
 
 
-def check_number(name: str, value: Any, low: float = 0, high: float = math.inf, *, whole: bool = False) -> None:
-    """Refuses all but None and finite numbers from `low` to `high`."""
-    if value is None:
+def check_number(
+    name: str, value: Any, low: float = 0, high: float = math.inf, *, whole: bool = False, optional: bool = False
+) -> None:
+    """Refuses all but finite numbers from `low` to `high`."""
+    if value is None and optional:
         return
     is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
     if not (is_number and math.isfinite(value) and low <= value <= high):

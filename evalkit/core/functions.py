@@ -3,7 +3,10 @@
 import inspect
 import sys
 from collections.abc import Callable
+from enum import Enum
 from functools import partial
+from numbers import Number
+from pathlib import PurePath
 from types import CodeType
 from typing import Any
 
@@ -38,9 +41,11 @@ def wants_gateway(function: Function, *arguments: str) -> bool:
 
 
 def code_mark(function: Function) -> dict[str, str]:
-    """A mark that changes when the function is edited. It is keyed by Python version, as bytecode is."""
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return {sys.implementation.cache_tag: digest(_parts(code)).hex()} if code else {}
+    """A mark that changes when the function or its bound arguments are edited.
+
+    It is keyed by Python version, as bytecode is.
+    """
+    return {sys.implementation.cache_tag: digest(_parts(function)).hex()}
 
 
 def alike(one: Form, other: Form) -> bool:
@@ -51,6 +56,18 @@ def alike(one: Form, other: Form) -> bool:
 
 
 def _parts(value: object) -> object:
+    """Code and constants. Of an object that can change while a run goes on, such as a cache, only the type counts."""
+    if isinstance(value, partial):
+        return _parts((value.func, value.args, *sorted(value.keywords.items())))
     if isinstance(value, CodeType):
-        return [value.co_code.hex(), value.co_names, [_parts(constant) for constant in value.co_consts]]
-    return sorted(map(repr, value)) if isinstance(value, frozenset) else repr(value)
+        return [value.co_code.hex(), value.co_names, _parts(value.co_consts)]
+    if isinstance(value, tuple):
+        return [_parts(each) for each in value]
+    if isinstance(value, frozenset):
+        return sorted(repr(_parts(each)) for each in value)
+    if value is None or isinstance(value, str | bytes | Number | Enum | PurePath):
+        return repr(value)
+    for body in (inspect.unwrap(value), type(value).__call__) if callable(value) else ():
+        if hasattr(body, "__code__"):
+            return _parts((body.__code__, body.__defaults__, *sorted((body.__kwdefaults__ or {}).items())))
+    return name_of(value) if callable(value) else type(value).__name__

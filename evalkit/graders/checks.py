@@ -130,8 +130,8 @@ class LengthRatio(Check):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_number("low", "nothing" if self.low is None else self.low)
-        check_number("high", "nothing" if self.high is None else self.high, self.low)
+        check_number("low", self.low)
+        check_number("high", self.high, self.low)
 
     def fault(self, case: Case, source: str, output: str) -> str:
         ratio = (_length(output) + _PADDING) / (_length(source) + _PADDING)

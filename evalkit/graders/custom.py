@@ -1,6 +1,5 @@
 """A user's own function as a grader."""
 
-import copy
 import dataclasses
 from dataclasses import KW_ONLY, dataclass
 from math import inf
@@ -43,8 +42,7 @@ class Custom(Grader):
         return {**super().form(), "function": self._function.name, "code": self._function.code}
 
     async def assess(self, case: Case, output: str, session: Session) -> Grade:
-        own = case if isinstance(case.input, str) else copy.deepcopy(case)  # it may change a list of messages
-        result, _ = await self._function.call(session, own, output)
+        result, _ = await self._function.call(session, case, output)
         if isinstance(result, Grade):
             to_json(result.detail)
             passed = None if result.passed is None else bool(result.passed)

@@ -45,7 +45,7 @@ class Judge(ModelGrader):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_text("The rubric", self.rubric)
-        check_number("threshold", "nothing" if self.threshold is None else self.threshold, 0, 1)
+        check_number("threshold", self.threshold, 0, 1)
 
     @property
     def models(self) -> list[str]:
@@ -55,7 +55,7 @@ class Judge(ModelGrader):
         return [Call(self.model, self._request(case, ""), reads=1)]
 
     def _request(self, case: Case, output: str) -> Request:
-        material = quoted(input=case.input_text, reference=_reference(case), output=output)
+        material = quoted(input=case.input_text, reference=case.reference_text, output=output)
         fields = {"reason": {"type": "string"}, "score": {"type": "number"}}
         return self.request(_PROMPT.format(rubric=self.rubric, material=material), fields)
 
@@ -74,14 +74,10 @@ class Judge(ModelGrader):
         return Grade(answer["score"], answer["score"] >= self.threshold, reason_in(answer))
 
     async def _weigh(self, case: Case, output: str, session: Session) -> Grade:
-        reference = f"Reference answer: {text}\n" if (text := _reference(case)) else ""
+        reference = f"Reference answer: {text}\n" if (text := case.reference_text) else ""
         question = _QUESTION.format(task=case.input_text, reference=reference, output=output, rubric=self.rubric)
         try:
             yes, _ = await probabilities(session, self.model, question, ("yes", "no"))
         except Unreadable as error:
             return Grade.unreadable(str(error))
         return Grade(yes, yes >= self.threshold, f"the judge's probability of yes is {yes:.2f}")
-
-
-def _reference(case: Case) -> str | None:
-    return "\n".join(map(str, case.references)) or None

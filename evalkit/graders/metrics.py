@@ -114,7 +114,7 @@ class ChrF(Metric):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_number("word_order", -1 if self.word_order is None else self.word_order, 0, 6, whole=True)
+        check_number("word_order", self.word_order, 0, 6, whole=True)
         check_switch("lowercase", self.lowercase)
 
     @property

@@ -117,8 +117,7 @@ class Pairwise(ModelGrader):
         return str(other)
 
     def _request(self, case: Case, first: str, second: str) -> Request:
-        reference = "\n".join(map(str, case.references)) or None
-        material = quoted(input=case.input_text, reference=reference, output_a=first, output_b=second)
+        material = quoted(input=case.input_text, reference=case.reference_text, output_a=first, output_b=second)
         fields = {"reason": {"type": "string"}, "winner": {"type": "string", "enum": ["A", "B", "tie"]}}
         return self.request(_PROMPT.format(rubric=self.rubric, material=material), fields)
 

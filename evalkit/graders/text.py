@@ -81,25 +81,32 @@ class Regex(Grader):
 
 
 _NUMBER = re.compile(
-    r"""(?=[-−.\d])                                       # so that words are passed over quickly
-        (?P<minus>(?<![\w)\]%-])[-−][$€£¥]?)?             # not the hyphen of "3-4" or "covid-19"
-        (?: (?P<grouped>[1-9]\d{0,2}(?:(?:[,\u202f\u2009]|\{,\})\d{3}(?!\d))+(?:\.\d+)?)
-          | (?<![\d,])(?P<comma>\d++,\d++)(?![,.]\d)      # a decimal comma, unless it is part of a list
-          | (?P<plain>(?:\d++(?:\.\d++)?|(?<![\w.])\.\d++)(?:[eE][-+]?\d{1,3}(?!\w))?)
-            (?:/(?P<under>[1-9]\d*+)(?![/.]\d))?
+    r"""(?=[-−–.\d\\^])                                   # so that words are passed over quickly
+        (?:\^[{(]?-?\d+                                   # the 2 of "m^2" is no number of its own
+          | (?P<minus>(?<![^\W\u0e00-\ud7ff])(?<![)\]%-])[-−–][$€£¥]?)?  # not "3-4" or "covid-19", but "是-5"
+            (?: \\[dt]?frac\{(?P<over>-?\d++)\}\{(?P<below>[1-9]\d*+)\}
+              | (?P<grouped>[1-9]\d{0,2}(?:(?:[,\u00a0\u202f\u2009]|\{,\}|\\,)\d{3}(?!\d))+(?:\.\d+)?
+                          | (?<!\d\ )[1-9]\d{0,2}(?:\ \d{3}(?!\d))+(?:\.\d+)?)
+              | (?<![\d,])(?P<comma>\d++,\d++)(?![,.]\d)  # a decimal comma, unless it is part of a list
+              | (?P<plain>(?:\d++(?:\.\d++)?|(?<![\w.])\.\d++)(?:[eE][-+]?\d{1,3}(?!\w))?)
+                (?:/(?P<under>[1-9]\d*+)(?![/.]\d))? )
+            (?:(?P<tens>\ ?(?:[×x*]|\\times|\\cdot)\ ?10)?\^[{(]?(?P<power>-?\d{1,3})(?!\d))?
         )""",
     re.VERBOSE,
 )
 
 
 def last_number(text: str) -> Decimal | None:
-    matches = list(_NUMBER.finditer(text))
+    matches = [match for match in _NUMBER.finditer(text) if match.lastgroup]
     if not matches:
         return None
     last = matches[-1]
-    digits = re.sub(r"[^\d.]", "", last["grouped"]) if last["grouped"] else last["plain"] or last["comma"]
+    digits = re.sub(r"[^\d.]", "", last["grouped"] or "") or last["plain"] or last["comma"] or last["over"]
     number = Decimal(digits.replace(",", "."))
-    number = number / Decimal(last["under"]) if last["under"] else number
+    if denominator := last["under"] or last["below"]:
+        number /= Decimal(denominator)
+    if last["power"] and number:
+        number = number.scaleb(int(last["power"])) if last["tens"] else number ** int(last["power"])
     return number.copy_negate() if last["minus"] else number
 
 
@@ -122,5 +129,5 @@ class Numeric(Grader):
             raise Ungradable("the reference holds no number")
         if (given := last_number(output)) is None:
             return Grade.of(False, "the output holds no number")
-        close = any(abs(given - number) <= Decimal(str(self.tolerance or 0)) for number in wanted)
+        close = any(abs(given - number) <= Decimal(str(self.tolerance)) for number in wanted)
         return Grade.of(close, f"expected {wanted[0]}, got {given}"[:200])

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from evalkit.core.errors import InputError, RunRefused, not_found
-from evalkit.core.forms import Form, check_number, check_text, from_form, to_form
+from evalkit.core.forms import Form, check_number, check_text, digest, from_form, to_form
 from evalkit.models.prices import FREE, Price, Tiers, listed_price
 from evalkit.store import named
 from evalkit.store.database import Store
@@ -53,7 +53,7 @@ class Endpoint:
         if self.protocol not in PROTOCOLS:
             raise InputError(f"There is no protocol {self.protocol!r}. Choose from: {', '.join(PROTOCOLS)}.")
         for limit in ("requests_per_minute", "tokens_per_minute", "timeout"):
-            check_number(limit, getattr(self, limit), 0.001)
+            check_number(limit, getattr(self, limit), 0.001, optional=True)
 
     def form(self) -> Form:
         return to_form(self)
@@ -154,6 +154,11 @@ class Directory:
     def of(cls, store: Store, routes: Mapping[str, str] | None = None) -> "Directory":
         added = {name: Endpoint(**form) for name, form in named.forms(store, "endpoints").items()}
         return cls(added, set(store.tuples("SELECT endpoint, model FROM served")), dict(routes or {}))
+
+    @property
+    def servers(self) -> dict[str, str]:
+        """A mark of each endpoint's URL, to tell when a name has been given to another server."""
+        return {name: digest(each.url.rstrip("/")).hex()[:16] for name, each in {**WELL_KNOWN, **self.added}.items()}
 
     def resolve(self, target: str) -> Model:
         if target not in self._models:

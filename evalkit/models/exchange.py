@@ -47,8 +47,8 @@ class Request:
 
 
 def check_settings(max_tokens: int | None, temperature: float | None, params: Mapping[str, Any] | None) -> None:
-    check_number("max_tokens", max_tokens, 1, 10_000_000, whole=True)
-    check_number("temperature", temperature)
+    check_number("max_tokens", max_tokens, 1, 10_000_000, whole=True, optional=True)
+    check_number("temperature", temperature, optional=True)
     if params is not None and not isinstance(params, Mapping):
         raise InputError(f"params must be a dict of request fields, not {params!r:.80}.")
     if reserved := sorted(_RESERVED_PARAMS.intersection(params or ())):
@@ -106,7 +106,8 @@ def split_reasoning(content: str) -> tuple[str, str | None]:
         return answer.lstrip(), reasoning.strip()
     reasoning, closed, answer = content.partition("</think>")
     # Some chat templates open the block themselves. A tag in quotes is only being talked about.
-    if closed and "<think>" not in reasoning and reasoning.rpartition("\n")[2].count('"') % 2 == 0:
+    quoted = reasoning.rpartition("\n")[2].count('"') % 2 or reasoning[-1:] + answer[:1] in ("``", "''", "“”")
+    if closed and "<think>" not in reasoning and not quoted:
         return answer.lstrip(), reasoning.strip()
     return content, None
 

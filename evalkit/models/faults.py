@@ -25,14 +25,19 @@ _MODERATED = re.compile("moderation|flagged", re.IGNORECASE)
 _RETRY_DELAY = re.compile(r'"retryDelay": ?"([\d.]+)s"')
 
 
-def failure_of(status: int, headers: Mapping[str, str], text: str) -> RequestFailed:
-    if status == 402 or (status < 500 and _NO_CREDIT.search(text)):
+def failure_of(status: int, headers: Mapping[str, str], text: str, sent: str = "") -> RequestFailed:
+    """`sent` is the request's body. Servers quote it back, so a phrase that it holds says nothing about the fault."""
+
+    def says(pattern: re.Pattern[str]) -> bool:
+        return any(found[0] not in sent for found in pattern.finditer(text))
+
+    if status == 402 or (status < 500 and says(_NO_CREDIT)):
         fault = Fault.NO_CREDIT
     elif status == 429:
         fault = Fault.RATE_LIMITED
     elif status == 403 and _MODERATED.search(text):
         fault = Fault.REJECTED
-    elif status in (401, 403, 404, 405, 407) or status < 400 or _BAD_KEY_OR_MODEL.search(text):
+    elif status in (401, 403, 404, 405, 407) or status < 400 or says(_BAD_KEY_OR_MODEL):
         fault = Fault.FATAL
     elif status == 503 and _LOADING.search(text):
         fault = Fault.LOADING
@@ -47,12 +52,12 @@ def failure_of(status: int, headers: Mapping[str, str], text: str) -> RequestFai
     return RequestFailed(f"HTTP {status}: {_message(text)}", fault, billed=billed, wait=_wait_hint(headers, text))
 
 
-def failure_in(error: Any, *, billed: bool = False) -> RequestFailed:
+def failure_in(error: Any, *, billed: bool = False, sent: str = "") -> RequestFailed:
     """An error inside a 200 reply, which is classified by its own code."""
     code = error.get("code") if isinstance(error, dict) else None
     status = int(str(code)) if re.fullmatch(r"[45]\d\d", str(code)) else 400 if code else 500
     text = orjson.dumps({"error": error}).decode()
-    failure = failure_of(429 if re.search("rate_limit|slow_down", text) else status, {}, text)
+    failure = failure_of(429 if re.search("rate_limit|slow_down", text) else status, {}, text, sent)
     if failure.fault is Fault.REJECTED and re.search("server_error|overloaded", text):
         failure.fault = Fault.TRANSIENT
     failure.billed = billed

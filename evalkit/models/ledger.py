@@ -2,11 +2,12 @@
 
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from evalkit.core.forms import storable
 from evalkit.models.exchange import Reply, RequestFailed, Usage
+from evalkit.store import runs
 from evalkit.store.database import Store
 from evalkit.store.journal import (
     ERROR,
@@ -36,7 +37,9 @@ class Entry(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, store: Store, journal: Journal, run: int, reuse: Sequence[int] = ()) -> None:
+    def __init__(
+        self, store: Store, journal: Journal, run: int, reuse: Sequence[int], servers: Mapping[str, str]
+    ) -> None:
         self.journal, self._run = journal, run
         [(last, self.spent)] = journal.read("SELECT max(number), total(cost) FROM requests WHERE run = ?", run)
         self._numbers = itertools.count((last or 0) + 1)
@@ -47,8 +50,12 @@ class Ledger:
         for source in (*reuse, run):
             unknown = "SELECT fingerprint FROM requests WHERE run = ? AND status IN (?, ?)"
             self.uncertain.update(row[0] for row in store.tuples(unknown, source, UNCERTAIN, IN_FLIGHT))
-            answered = "SELECT fingerprint, candidate, number FROM requests WHERE run = ? AND reply IS NOT NULL"
-            for fingerprint, candidate, number in store.tuples(answered, source):
+            moved = {name for name, _ in runs.plan(store, source)["servers"].items() - servers.items()}
+            answered = """SELECT fingerprint, candidate, number, endpoint FROM requests
+                          WHERE run = ? AND reply IS NOT NULL"""
+            for fingerprint, candidate, number, place in store.tuples(answered, source):
+                if place and place.partition("/")[0] in moved:
+                    continue
                 self._recorded[fingerprint, candidate] = source, number
                 if source != run:
                     self._recorded.setdefault((fingerprint, None), (source, number))

@@ -50,13 +50,14 @@ class RemoteModel:
     async def send(self, request: Request, max_tokens: int) -> Reply:
         if request.schema and not self._takes_schemas:
             request = dataclasses.replace(request, schema=None)
-        response, content = await self._post(orjson.dumps(self._protocol.body(request, max_tokens)))
+        sent = orjson.dumps(self._protocol.body(request, max_tokens))
+        response, content = await self._post(sent)
         if self._key and len(self._key) >= _SHORTEST_SECRET:
             for echo in (self._key, self._key.replace("/", "\\/")):
                 content = content.replace(echo.encode(), b"[key]")
         if response.status_code != 200:
             text = content[:20_000].decode(errors="replace")
-            failure = failure_of(response.status_code, response.headers, text)
+            failure = failure_of(response.status_code, response.headers, text, sent.decode())
             about_schema = any(word in text for word in ("response_format", "output_config", "schema"))
             if request.schema and about_schema and response.status_code in (400, 404, 422, 501):
                 self._takes_schemas, failure.fault, failure.wait = False, Fault.TRANSIENT, 0
@@ -64,7 +65,7 @@ class RemoteModel:
         try:
             body = json.loads(content.decode(errors="replace"))  # a reply cut inside a character is still paid for
             if body.get("error"):
-                raise failure_in(body["error"], billed=bool(body.get("usage")))
+                raise failure_in(body["error"], billed=bool(body.get("usage")), sent=sent.decode())
             reply = self._protocol.reply(body)
             reply.text, reply.reasoning = storable(reply.text), reply.reasoning and storable(reply.reasoning)
             return reply

@@ -7,7 +7,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-from evalkit.core.case import Message
+from evalkit.core.case import Case, Message
 from evalkit.core.errors import EvalkitError
 from evalkit.core.forms import digest, to_json
 from evalkit.core.functions import Function, code_mark, is_async, name_of, wants_gateway
@@ -106,8 +106,9 @@ class UserFunction:
         self._is_async = is_async(function)
         self._with_gateway = partial(_call_with_gateway, function)
 
-    async def call(self, session: Session, *arguments: Any) -> tuple[Any, float]:
+    async def call(self, session: Session, case: Case, *rest: Any) -> tuple[Any, float]:
         """What it returns, and the seconds it took."""
+        arguments: tuple[Any, ...] = (case.isolated(), *rest)
         function, result, seconds = self.function, None, 0.0
         if self.uses_gateway:
             function, arguments = self._with_gateway, (GatewayHandle(session, blocking=not self._is_async), *arguments)

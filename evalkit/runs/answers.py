@@ -112,7 +112,7 @@ class Answers(Run):
 
     def as_checker(self, question: str, *, threshold: float = 0.5) -> pd.DataFrame:
         """One question's answers as `evalkit.meta_evaluate` takes them. A boolean is "yes" from `threshold` up."""
-        check_number("threshold", "nothing" if threshold is None else threshold, 0, 1)
+        check_number("threshold", threshold, 0, 1)
         answers = self.answers
         if not (rows := answers[answers["question"] == question]).size:
             raise not_found("answered question", question, answers["question"].unique())

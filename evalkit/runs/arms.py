@@ -84,13 +84,13 @@ class RulesRun(Run):
 
     @property
     def summary(self) -> pd.DataFrame:
-        examples, requests = self._examples(), self.requests
+        examples, requests, clusters = self._examples(), self.requests, self._tables().clusters
         rules, rows = self._rules(examples), {}
         for arm, own in examples.groupby("candidate", sort=False):
             verdicts = rules[rules["arm"] == arm]
             counts, asked = verdicts["verdict"].value_counts(), verdicts["verdict"][verdicts["judged"]]
-            by_case = own.groupby("case_id")[["score", "weight"]].mean()
-            rate, low, high = mean_interval(by_case["score"], by_case["weight"], (0, 1))
+            by_case = own.groupby("case_id", sort=False)[["score", "weight"]].mean()
+            rate, low, high = mean_interval(by_case["score"], by_case["weight"], (0, 1), clusters)
             answered = (~own["status"].isin([REQUEST_ERROR, NOT_RUN, TRUNCATED])).sum()
             empty = (own["reason"] == EMPTY_CANDIDATE).sum()
             judging = requests["cost"][(requests["candidate"] == arm) & (requests["role"] == "judge")].sum()

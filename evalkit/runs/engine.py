@@ -52,7 +52,7 @@ class Engine:
         self.plan, self._run, self._has_executor = plan, run, terms.executor is not None
         self.journal = Journal(store, lambda error: self.gateway.stop(str(error)))
         concurrency = plan.concurrency or DEFAULT_CONCURRENCY
-        ledger = Ledger(store, self.journal, run, plan.reuse)
+        ledger = Ledger(store, self.journal, run, plan.reuse, plan.directory.servers)
         self.gateway = Gateway(plan.directory, ledger, terms.budget, Workers(concurrency, terms.executor), concurrency)
         self.gateway.replay_uncertain = terms.replay_uncertain
         self.ended: dict[int, str] = {}

@@ -145,8 +145,8 @@ def blind_id(*parts: str) -> str:
 
 def sample_for_labels(store: Store, run: int, n: int, *, seed: int = 0) -> Sample:
     """The same `n` and `seed` give the same sample, and a larger `n` adds to it."""
-    check_number("n", n or 0, 1, whole=True)
-    check_number("seed", -1 if seed is None else seed, 0, 2**32 - 1, whole=True)
+    check_number("n", n, 1, whole=True)
+    check_number("seed", seed, 0, 2**32 - 1, whole=True)
     if runs.state(store, run)["status"] == RUNNING:
         raise InputError(f"Run {run} is still running. Wait for it, or stop it, and then draw the sample.")
     tables = Tables(store, run)

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-import orjson
-
 from evalkit.candidates.recorded import Recorded
 from evalkit.core.errors import InputError, RunRefused
 from evalkit.core.forms import check_number, check_text, to_form, to_json
@@ -32,22 +30,22 @@ class Launch(Terms):
     progress: bool = True
 
     def __post_init__(self) -> None:
-        check_number("budget", self.budget)
+        check_number("budget", self.budget, optional=True)
         check_text("A run's name", self.name, optional=True)
         self.budget = None if self.budget is None else float(self.budget)
         if self.executor is not None and not hasattr(self.executor, "submit"):
             raise InputError(f"executor={self.executor!r} must be a Dask Client or a concurrent.futures.Executor.")
 
     def start(self, store: Store, plan: Plan, on_start: Callable[[int], object] = id) -> int:
-        """The id of a new run, or of the one that has this name. `on_start` is told it before any waiting."""
+        """The id of a new run, or of the one that has this name. `on_start` is told it if there is work to do."""
         store.require_writable("run")
-        if earlier := store.rows("SELECT id, kind, plan FROM runs WHERE name = ?", self.name):
-            run: int = earlier[0]["id"]
-            plan.check_unchanged(str(self.name), earlier[0]["kind"], orjson.loads(earlier[0]["plan"]))
-            on_start(run)
+        if earlier := runs.named_run(store, self.name):
+            run: int = earlier["id"]
+            plan.check_unchanged(str(self.name), earlier["kind"], runs.plan(store, run))
             if execution := active.get((store.path, run)):
                 self._watch(run, execution, f"Run {run} is still going")
             elif runs.state(store, run)["status"] != COMPLETED:
+                on_start(run)
                 self.resume(store, run, plan)
             return run
         foreseen = estimate(store, plan, self.budget)
@@ -75,7 +73,7 @@ class Launch(Terms):
         if plan.could_cost and budget is None:
             raise RunRefused(f"Run {run} could now cost money, and has no budget. Give budget=, in USD, to confirm.")
         _check_access(plan)
-        lock = runs.reopen(store, run, budget, plan.form)
+        lock = runs.reopen(store, run, budget, *plan.taking_over(runs.plan(store, run), runs.answered(store, run)))
         self._watch(run, Execution(store, run, lock, plan, replace(self, budget=budget)), f"Run {run}: resuming")
 
     def _watch(self, run: int, execution: Execution, heading: str) -> None:

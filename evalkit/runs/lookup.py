@@ -8,6 +8,7 @@ import orjson
 
 from evalkit.candidates.candidate import Candidate, read_candidate, read_workflow
 from evalkit.core.errors import InputError
+from evalkit.core.forms import listed
 from evalkit.core.functions import name_of
 from evalkit.graders.custom import Custom
 from evalkit.runs.answers import Answers
@@ -19,11 +20,6 @@ from evalkit.store import named
 from evalkit.store.database import Store
 
 _KINDS: dict[str, type[Run]] = {RACE: RaceRun, RULES: RulesRun, ASK: Answers}
-
-
-def listed(given: Any) -> list[Any]:
-    """One thing or several, as a list."""
-    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
 def open_run(store: Store, key: Any) -> Any:

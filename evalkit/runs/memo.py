@@ -57,7 +57,9 @@ def _history(run: "Run", grader: str) -> pd.DataFrame:
             if wanted and scores.same_grader(form, wanted[0]):
                 means, weights = tables.by_case(tables.results(texts=False), at), tables.cases["weight"].to_numpy()
                 for name, own in zip(tables.candidates, means, strict=True):
-                    rows += [(run_id, name, *mean_interval(own, weights, scores.scale_of(form)))] * (name in names)
+                    rows += [(run_id, name, *mean_interval(own, weights, scores.scale_of(form), tables.clusters))] * (
+                        name in names
+                    )
                 break
     return pd.DataFrame(rows, columns=["run", "candidate", "mean", "low", "high"])
 

@@ -19,7 +19,7 @@ from evalkit.candidates.function import FunctionProducer
 from evalkit.candidates.recorded import Recorded
 from evalkit.core.case import Case
 from evalkit.core.errors import InputError, RunRefused, not_found
-from evalkit.core.forms import Form, check_number, digest
+from evalkit.core.forms import Form, check_number, digest, listed
 from evalkit.core.functions import alike, name_of
 from evalkit.graders.base import Grader
 from evalkit.graders.custom import Custom
@@ -59,9 +59,9 @@ class Plan:
     options: Form = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        check_number("repeats", self.repeats or 0, 1, 10_000, whole=True)
-        check_number("concurrency", self.concurrency, 1, 10_000, whole=True)
-        check_number("seed", -1 if self.seed is None else self.seed, 0, 2**32 - 1, whole=True)
+        check_number("repeats", self.repeats, 1, 10_000, whole=True)
+        check_number("concurrency", self.concurrency, 1, 10_000, whole=True, optional=True)
+        check_number("seed", self.seed, 0, 2**32 - 1, whole=True)
         if not self.candidates:
             raise InputError("A run needs at least one candidate, such as 'model@endpoint'.")
         for kind, parts in (("candidates", self.candidates), ("graders", self.graders)):
@@ -114,14 +114,34 @@ class Plan:
             }
             for grader in self.graders
         ]
+        used = {model.endpoint.name for model in self.models}
         return {
             "hash": self.hash,
             "candidates": [candidate.form() for candidate in self.candidates],
             "graders": graders,
             "routes": self.directory.routes,
+            "servers": {
+                name: mark for name, mark in self.directory.servers.items() if name in used or self.uses_gateway
+            },
+            "mixed": [],
             "versions": {"evalkit": __version__, "python": platform.python_version()},
             **{name: getattr(self, name) for name in ("repeats", "seed", "concurrency", "reuse", "options")},
         }
+
+    def taking_over(self, stored: Form, answered: Mapping[int, int]) -> tuple[Form, list[int]]:
+        """The form to store on resuming, and the graders that were edited, and so must grade everything again.
+
+        An edited candidate keeps its outputs, which may have been paid for, and is then listed as `mixed`.
+        """
+        candidates, mixed = list(self.form["candidates"]), set(stored["mixed"])
+        for index, earlier in enumerate(stored["candidates"]):
+            if answered[index] == len(self.cases) * self.repeats:  # the function given now is never called
+                candidates[index] = earlier
+            elif answered[index] and not alike(candidates[index], earlier):
+                mixed.add(earlier["name"])
+        graders = enumerate(zip(self.form["graders"], stored["graders"], strict=True))
+        edited = [index for index, (ours, theirs) in graders if not alike(ours["form"], theirs["form"])]
+        return self.form | {"candidates": candidates, "mixed": sorted(mixed)}, edited
 
     def check_unchanged(self, name: str, kind: str, stored: Form) -> None:
         """Refuses to stand in for the named run unless it would do the same."""
@@ -147,8 +167,7 @@ class Plan:
 
 def graders_for(given: Any, cases: Sequence[Case]) -> list[Grader]:
     """The cases' own graders first, then those given. With neither, translations have defaults."""
-    given = [] if given is None else given if isinstance(given, list | tuple) else [given]
-    graders = [copy.copy(as_grader(grader)) for grader in given]
+    graders = [copy.copy(as_grader(grader)) for grader in listed(given)]
     if any(case.grader for case in cases):
         return [OwnGraders(), *graders]
     if not graders and any(case.get("target_lang") for case in cases):
@@ -168,9 +187,8 @@ def stored_plan(
     store: Store, run: int, given: Mapping[str, Any], remembered: Mapping[str, Any], concurrency: int | None
 ) -> Plan:
     """A run's plan, with the functions that are `given` now in place of those `remembered` from its start."""
-    functions = {name: function for name, function in remembered.items() if name_of(function) not in given} | dict(
-        given
-    )
+    kept = {name: function for name, function in remembered.items() if name_of(function) not in given}
+    functions = {**kept, **given}
     row = named.find(store, "runs", run, "kind, dataset, plan")
     form, cases = orjson.loads(row["plan"]), load_cases(store, row["dataset"])
     candidates = [read_candidate(candidate, functions) for candidate in form["candidates"]]

@@ -28,8 +28,8 @@ def check_race(plan: Plan) -> None:
     if len(plan.names) < 2:
         raise InputError("A race needs a challenger beside its baseline.")
     low, high = primary.range or (-np.inf, np.inf)
-    check_number("margin", "nothing" if options["margin"] is None else options["margin"], low - high, high - low)
-    check_number("confidence", options["confidence"] or 0, 0.5, 0.99999)
+    check_number("margin", options["margin"], low - high, high - low)
+    check_number("confidence", options["confidence"], 0.5, 0.99999)
     if any(grader.rivals for grader in plan.graders):
         raise InputError("A race runs its candidates side by side, so it cannot use a pairwise grader. Use lab.run.")
 

@@ -18,6 +18,7 @@ from evalkit.stats.corpus import CorpusScore
 from evalkit.stats.difference import tail_of
 from evalkit.stats.gate import conclude, gate
 from evalkit.stats.means import mean_interval, range_of
+from evalkit.store import datasets
 from evalkit.store.database import Store
 
 SCORE_COLUMNS = "candidate grader mean low high passed total errors not_run cost scored cut_off floor ceiling"
@@ -43,7 +44,13 @@ def scores(store: Store, tables: Tables) -> pd.DataFrame:
             row = {
                 "candidate": candidate,
                 "grader": grader["name"],
-                **dict(zip(("mean", "low", "high"), mean_interval(means[index], weights, bounds), strict=True)),
+                **dict(
+                    zip(
+                        ("mean", "low", "high"),
+                        mean_interval(means[index], weights, bounds, tables.clusters),
+                        strict=True,
+                    )
+                ),
                 "passed": own["passed"].sum() if own["passed"].notna().any() or not status.get(SCORED) else nan,
                 "total": len(own),
                 "errors": sum(status.get(error, 0) for error in ERRORS),
@@ -91,11 +98,10 @@ def _corpus_score(corpus: CorpusScore, scored: pd.DataFrame) -> float:
 
 def _machine_references(store: Store, dataset: int) -> float:
     """The share of references that came from translation memory or machine translation."""
-    if "reference_origin" not in orjson.loads(store.tuples("SELECT columns FROM datasets WHERE id = ?", dataset)[0][0]):
-        return 0.0
-    share = """SELECT avg(json_extract(columns, '$.reference_origin') IS NOT NULL) FROM cases
-               WHERE dataset = ? AND json_extract(columns, '$.expected') IS NOT NULL"""
-    return float(store.tuples(share, dataset)[0][0] or 0)
+    origins = datasets.column(store, dataset, "reference_origin")
+    references = datasets.column(store, dataset, "expected") if origins else []
+    marked = [origin is not None for origin, text in zip(origins, references, strict=False) if text is not None]
+    return sum(marked) / len(marked) if marked else 0.0
 
 
 def same_grader(one: Form, other: Form) -> bool:
@@ -141,7 +147,7 @@ def regressions(store: Store, run: int, kind: str) -> pd.DataFrame:
                 found.append(
                     (
                         [name, grader["name"], *means, delta],
-                        gate(sign * (now - before), high - low, weights),
+                        gate(sign * (now - before), high - low, weights, current.clusters),
                         previous_run,
                     )
                 )

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from evalkit.core.forms import Form
 from evalkit.core.status import NOT_RUN
 from evalkit.runs.plan import shuffled
+from evalkit.stats.clusters import clusters_of
+from evalkit.stats.difference import Codes
 from evalkit.store import datasets, named
 from evalkit.store.database import Store
 
@@ -62,6 +64,10 @@ class Tables:
         candidate, position, repeat = np.unravel_index(np.repeat(self._jobs, per_job), self.shape)
         names = pd.Series(self.candidates).array.take(candidate)
         return {"candidate": names, "case_id": self.cases["case_id"].array.take(position), "repeat": repeat}, position
+
+    @cached_property
+    def clusters(self) -> Codes | None:
+        return clusters_of(datasets.column(self._store, self.dataset, "document"))
 
     @cached_property
     def made(self) -> dict[str, NDArray[Any]]:

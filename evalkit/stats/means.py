@@ -6,7 +6,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evalkit.stats.difference import Floats, tail_of
+from evalkit.stats.difference import Codes, Floats, tail_of
 from evalkit.stats.gate import bounded_mean
 
 Range = tuple[float, float]
@@ -26,7 +26,12 @@ def range_of(scores: Floats, declared: Range | None = None) -> Range:
 
 
 def mean_interval(
-    scores: ArrayLike, weights: ArrayLike | None = None, score_range: Range | None = None, *, confidence: float = 0.95
+    scores: ArrayLike,
+    weights: ArrayLike | None = None,
+    score_range: Range | None = None,
+    clusters: Codes | None = None,
+    *,
+    confidence: float = 0.95,
 ) -> tuple[float, float, float]:
     """The weighted mean of one score a case, and its interval: Wilson's on plain pass/fail, else the gate's.
 
@@ -39,10 +44,10 @@ def mean_interval(
     if not len(values):
         return nan, nan, nan
     low, high = range_of(values, score_range)
-    if sizes.min() == sizes.max() and ((values == low) | (values == high)).all():
+    if clusters is None and sizes.min() == sizes.max() and ((values == low) | (values == high)).all():
         start, end = _wilson(int((values == high).sum()), len(values), tail_of(confidence))
         return float(values.mean()), low + (high - low) * start, low + (high - low) * end
-    mean = bounded_mean(values, (low, high), sizes)
+    mean = bounded_mean(values, (low, high), sizes, None if clusters is None else clusters[kept])
     return float(np.average(values, weights=sizes)), *mean.interval(tail_of(confidence))
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from typing import Any
 
 import orjson
 import pandas as pd
@@ -50,6 +51,14 @@ def cases(store: Store, dataset: int, limit: int = -1) -> list[Row]:
 
 def ids_and_weights(store: Store, dataset: int) -> pd.DataFrame:
     return store.frame("SELECT case_id, weight FROM cases WHERE dataset = ? ORDER BY position", dataset)
+
+
+def column(store: Store, dataset: int, name: str) -> list[Any]:
+    """One column's values in the cases' order, or nothing if there is no such column."""
+    if name not in orjson.loads(store.tuples("SELECT columns FROM datasets WHERE id = ?", dataset)[0][0]):
+        return []
+    values = "SELECT json_extract(columns, ?) FROM cases WHERE dataset = ? ORDER BY position"
+    return [value for (value,) in store.tuples(values, f"$.{name}", dataset)]
 
 
 def listing(store: Store) -> pd.DataFrame:

@@ -2,13 +2,15 @@
 
 import sqlite3
 import time
+from collections import Counter
 from collections.abc import Iterable
 
+import orjson
 import pandas as pd
 
 from evalkit.core.errors import EvalkitError, RunRefused
 from evalkit.core.forms import Form, to_json
-from evalkit.core.status import RUNNING, STOPPED
+from evalkit.core.status import REQUEST_ERROR, RUNNING, STOPPED
 from evalkit.store import locks, named
 from evalkit.store.database import Row, Store, now
 from evalkit.store.journal import IN_FLIGHT, INSERT_OUTPUT, REUSED, UNCERTAIN
@@ -33,11 +35,27 @@ def create(store: Store, run: Row, outputs: Iterable[tuple[object, ...]]) -> tup
         return run_id, locks.RunLock(store, run_id)
 
 
-def reopen(store: Store, run: int, budget: float | None, plan: Form) -> locks.RunLock:
+def named_run(store: Store, name: str | None) -> Row | None:
+    return next(iter(store.rows("SELECT id, kind, status FROM runs WHERE name = ?", name)), None)
+
+
+def plan(store: Store, run: int) -> Form:
+    return dict(orjson.loads(named.find(store, "runs", run, "plan")["plan"]))
+
+
+def answered(store: Store, run: int) -> Counter[int]:
+    """How many outputs each candidate has, by its index."""
+    counts = "SELECT candidate, count(*) FROM outputs WHERE run = ? AND status IS NOT ? GROUP BY candidate"
+    return Counter(dict(store.tuples(counts, run, REQUEST_ERROR)))
+
+
+def reopen(store: Store, run: int, budget: float | None, plan: Form, regrade: Iterable[int]) -> locks.RunLock:
+    """Takes the run's lock again, and forgets the grades of the graders whose indexes are in `regrade`."""
     with store.writing() as connection:
         if locks.is_held(store, run):
             raise RunRefused(f"Run {run} is already running, here or in another process. Wait for it, or stop it.")
         _write_off_in_flight(connection, run)
+        connection.executemany("DELETE FROM grades WHERE run = ? AND grader = ?", ((run, at) for at in regrade))
         connection.execute(
             "UPDATE runs SET status = ?, stop_reason = NULL, finished_at = NULL, budget = ?, plan = ? WHERE id = ?",
             (RUNNING, budget, to_json(plan), run),
@@ -98,6 +116,10 @@ def listing(store: Store) -> pd.DataFrame:
         current = state(store, runs["id"][at])
         runs.loc[at, ["status", "stop_reason"]] = current["status"], current["stop_reason"]
     return runs.astype({"budget": float, "cost": float})
+
+
+def total_spend(store: Store) -> float:
+    return float(store.tuples("SELECT total(cost) FROM requests")[0][0])
 
 
 def requests(store: Store, run: int | None = None, *, texts: bool = False) -> pd.DataFrame:
