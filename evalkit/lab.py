@@ -160,7 +160,8 @@ class Lab(Displayed):
     def get_production(self, name: str | int, *, version: int | None = None, functions: Any = ()) -> Production:
         """The current version, or an earlier one. If it is a function, a new process gives it in `functions`."""
         if not isinstance(name, str):
-            name = named.find(self._store, "promotions", name)["name"]
+            row = named.find(self._store, "promotions", name)
+            name, version = row["name"], row["version"] if version is None else version
         evidence = Production(self._store, str(name), {}, version).evidence
         known = {str(name): self._functions.get(evidence["run"], {}).get(evidence["run_as"])}
         return Production(self._store, str(name), functions_by_name(functions) or known, version)
@@ -390,12 +391,12 @@ class Lab(Displayed):
 
     def promote(self, comparison: Comparison, candidate: Any, *, to: str) -> Production:
         """Makes `candidate` the next version of `to`, or raises `PromotionRefused` with the reasons."""
-        promotion.promote(self._store, comparison, getattr(candidate, "name", candidate), to)
+        promotion.promote(self._store, comparison, candidate, to)
         return self.get_production(to)
 
-    def roll_back(self, name: str) -> Production:
+    def roll_back(self, name: str | int) -> Production:
         """Goes back to the version that the current one replaced. Both stay on record."""
-        promotion.roll_back(self._store, name)
+        promotion.roll_back(self._store, name := self.get_production(name).name)
         return self.get_production(name)
 
     def route(self, model: str, *, sort: str = "quality", min_quality: float | None = None) -> pd.DataFrame:
@@ -435,7 +436,7 @@ class Lab(Displayed):
         """The options that are part of a plan, and how to launch it."""
         if unknown := options.keys() - RunOptions.__annotations__.keys():
             raise UnknownOption(
-                f"There is no option {unknown.pop()!r}. Runs take: graders, {', '.join(RunOptions.__annotations__)}."
+                f"There is no option {unknown.pop()!r}. Every run takes: {', '.join(RunOptions.__annotations__)}."
             )
         planning = {name: options[name] for name in ("concurrency", "repeats", "seed") if name in options}
         planning["reuse"] = [self.get_run(run).id for run in listed(options.get("reuse"))]

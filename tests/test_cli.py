@@ -225,6 +225,23 @@ def test_a_stopped_run_exits_with_3_and_resumes(cli, ready, provider):
     assert len(provider.seen) == 60
 
 
+def test_a_gate_on_a_stopped_run_exits_with_3(cli, ready):
+    cli(f"{START} --candidate good --candidate echo@paid --budget 0 --yes", 3)
+    assert "resume it" in " ".join(cli("run compare 1 --baseline good --gate --margin 0", 3).out.split())
+
+
+def test_a_price_with_a_decimal_comma_is_refused(cli):
+    assert "0.20,0.80" in cli("endpoint create --name gpu --url http://127.0.0.1:8000/v1 --price 0,20", 2).err
+
+
+def test_the_direction_of_a_score_survives_an_export(cli, lab):
+    cases = lab.add_dataset("cases", [{"input": "x", "expected": "a b c", "old": "a b c", "new": "d e f"}] * 60)
+    run = lab.run(cases, [ek.Recorded("old"), ek.Recorded("new")], graders=[ek.Ter(), ek.Exact()])
+    assert set(ek.compare(run.results, baseline="old").measures["shown"]) == {"worse"}
+    cli("run export 1 --out results.csv")
+    assert "regression" in cli("compare results.csv --baseline old --gate --margin 0", 1).out
+
+
 def test_a_failed_run_exits_with_4(cli, ready):
     assert "does not exist" in cli(f"{START} --candidate missing@free --yes", 4).out
 

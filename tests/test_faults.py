@@ -200,3 +200,15 @@ def test_a_case_quoted_in_an_error_is_not_taken_for_the_fault(served, provider, 
     cases = served.add_dataset("cases", [{"input": each, "expected": "ok"} for each in (text, *"abcdefgh")])
     run = served.run(cases, "m@free", graders=ek.Exact(), concurrency=1)
     assert (run.status, run.scores["errors"][0], run.scores["passed"][0]) == ("completed", 1, 8)
+
+
+def test_cases_that_are_always_refused_do_not_end_a_resumed_run(served, provider, numbers):
+    provider.models["m"] = lambda seen: error(400) if int(seen.prompt) % 5 == 0 else seen.prompt
+    candidate = ek.Candidate("m@paid", max_tokens=5)
+    run = served.run(numbers(400), candidate, graders=ek.Exact(), budget=0.004, concurrency=1)
+    assert run.status == "stopped" and run.scores["errors"][0] > 20
+    for again in (
+        served.resume(run, budget=1),
+        served.run("numbers", candidate, graders=ek.Exact(), budget=1, reuse=run),
+    ):
+        assert (again.status, again.scores["passed"][0]) == ("completed", 320)

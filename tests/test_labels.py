@@ -103,7 +103,7 @@ def test_an_excel_sheet_has_no_formulas_and_comes_back_sorted_and_half_filled(ru
     book = openpyxl.load_workbook(path := sample.write_sheet(tmp_path / "s.xlsx"))
     assert "f" not in {cell.data_type for row in book.active.rows for cell in row}
     pd.read_excel(path, engine="openpyxl").assign(score=[1, 0, 0.5] + [None] * 5)[::-1].to_excel(path, index=False)
-    with pytest.raises(ek.InputError, match="labels that the lab lacks"):
+    with pytest.raises(ek.InputError, match="Save its labels"):
         sample.write_sheet(path)
     assert sample.read_sheet(path) == 3
     assert [sample.labelled[item]["score"] for item in sample.items["id"][:3]] == [1, 0, 0.5]
@@ -129,6 +129,17 @@ def test_every_kind_of_label_survives_a_sheet(run, tmp_path):
     for item in saved:
         sample.label(item)
     assert (sample.read_sheet(path), sample.labelled) == (4, saved)
+
+
+def test_writing_a_sheet_again_keeps_peoples_notes(run, tmp_path):
+    sample = run.sample_for_labels(2)
+    path = sample.write_sheet(tmp_path / "s.xlsx")
+    pd.read_excel(path).assign(comment="odd").to_excel(path, index=False)
+    assert "comment" in pd.read_excel(sample.write_sheet(path))
+    sample.label(sample.items["id"][0], errors=[{"span": [0, 1], "severity": "minor"}])
+    assert [mark["end"] for judged in sample.labelled.values() for mark in judged["errors"]] == [1]
+    with pytest.raises(ek.InputError, match="exists"):
+        sample.write_sheet(path)
 
 
 def test_a_faulty_sheet_saves_nothing(run):

@@ -220,3 +220,16 @@ def test_too_little_to_measure_gives_no_number(scores):
 def test_faults_are_named(checker, options, message):
     with pytest.raises(EvalkitError, match=message):
         meta_evaluate(frame(label=["good", "bad"]), checker, **options)
+
+
+@pytest.mark.parametrize(
+    ("labels", "positive", "accuracy"),
+    [(["pass"] * 8 + ["fail", "pas"], None, 0.8), (["good"] * 9 + ["bad"], "good", 0.9), (["x"] * 10, None, None)],
+)
+def test_a_checkers_passes_against_peoples_own_words(labels, positive, accuracy):
+    gold, checker = pd.DataFrame({"id": range(10), "label": labels}), pd.DataFrame({"id": range(10), "passed": True})
+    if accuracy is None:
+        with pytest.raises(EvalkitError, match="positive="):
+            meta_evaluate(gold, checker)
+    else:
+        assert meta_evaluate(gold, checker, positive=positive).table["value"]["accuracy"] == pytest.approx(accuracy)

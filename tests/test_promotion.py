@@ -162,6 +162,31 @@ def test_a_second_grader_that_could_not_score_is_no_pass(lab, numbers, unscored,
     assert (verdict.promotable, "A loss on safe could hide" in verdict.reason) == (promotable, not promotable)
 
 
+def test_looser_clusters_or_ranges_promote_nothing(lab):
+    rows = [{"input": "x", "expected": "x", "document": n // 20} for n in range(240)]
+    candidates = {"old": lambda case: "no", "new": lambda case: "x" * (int(case.document) < 2)}
+    entrants = [ek.Candidate(answer, name=name) for name, answer in candidates.items()]
+    clustered = lab.run(lab.add_dataset("documents", rows), entrants, graders=ek.Exact())
+    narrow = lab.run(lab.add_dataset("few", rows[:30]), entrants, graders=lambda case, output: 0.5)
+    for comparison in (
+        clustered.compare("old", cluster=None),
+        narrow.compare("old", margin=-0.02, score_range=(0.45, 0.55)),
+    ):
+        assert comparison["new"].promotable
+        with pytest.raises(ek.PromotionRefused, match="default clusters and range"):
+            lab.promote(comparison, "new", to="f")
+
+
+def test_ids_will_do_for_candidates_and_versions(served, models):
+    for share in (40, 70, 100):
+        served.add_candidate(f"right {share}", f"p{share}@free")
+    run = models(1, 2, 3)
+    assert [served.promote(run.compare(old), old + 1, to="f").version for old in (1, 2)] == [1, 2]
+    assert (served.roll_back(2).version, served.get_production(2).version) == (1, 2)
+    with pytest.raises(ek.InputError, match="no option 'margn'"):
+        run.compare(1, margn=0)
+
+
 def test_comparing_across_runs(served, models, numbers):
     earlier, later = models("p40@free", "p70@free"), models("p100@free", "p40@free")
     comparison = served.compare([earlier, later.id], baseline="p40@free")

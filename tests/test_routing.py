@@ -94,6 +94,13 @@ def test_quality_is_scaled_so_that_one_is_best(lab, measure, lower_is_better, ex
     assert "a" in order(lab, min_quality=expected)
 
 
+def test_ter_has_one_scale_whatever_else_was_run(lab, measure, provider):
+    measure([ek.Candidate("m@a", name="wordy", prompt="1{input}"), "m@a"], 7, graders=ek.Ter())
+    provider.models["m"] = lambda seen: "very " * 50
+    lab.run("numbers", "m@b", graders=ek.Ter(), budget=1)
+    assert qualities(lab) == {"a": pytest.approx(0.7), "b": 0}
+
+
 def test_a_grader_without_a_range_keeps_separate_runs_in_order(lab, measure):
     def stars(case, output):
         return 2 if output == "-1" else 4

@@ -259,7 +259,14 @@ def test_what_cannot_be_verified_is_refused_before_any_request(served, provider,
 
 @pytest.mark.parametrize(
     ("writer", "judge", "related"),
-    [("openai/gpt-4o-mini", "gpt-5", True), ("Qwen2.5-7B", "qwen/qwen3-32b", True), ("gpt-4o", "claude-4", False)],
+    [
+        ("openai/gpt-4o-mini", "gpt-5", True),
+        ("Qwen2.5-7B", "qwen/qwen3-32b", True),
+        ("gpt-4o", "claude-4", False),
+        ("ft:gpt-4o:acme", "o3", True),
+        ("us.anthropic.claude-3", "claude-opus", True),
+        ("us.anthropic.claude-3", "us.meta.llama3", False),
+    ],
 )
 def test_a_judge_from_the_candidates_family_draws_a_warning(served, provider, gold, writer, judge, related):
     provider.models |= {writer: obedient, judge: word_judge}

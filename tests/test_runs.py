@@ -176,6 +176,20 @@ def test_replies_are_not_reused_once_the_name_is_another_servers(served, provide
         assert served.run("numbers", "echo@free", graders=ek.Exact(), reuse=first).scores["mean"][0] == 0
 
 
+def test_the_estimate_leaves_out_what_is_reused(served, numbers):
+    first = served.run(numbers(5), "echo@paid", graders=ek.Exact(), budget=1)
+    candidates = ["echo@paid", ek.Candidate("echo@paid", name="other", system="Hi")]
+    table = served.estimate("numbers", candidates, graders=ek.Contains(), reuse=first).table
+    assert table["requests"].tolist() == [0, 5] and table["expected"][0] == 0
+
+
+def test_a_run_resumes_after_the_one_that_it_reused_is_deleted(served, numbers):
+    first = served.run(numbers(5), "echo@paid", graders=ek.Exact(), budget=1)
+    second = served.run("numbers", "echo@paid", graders=ek.Exact(), budget=0, repeats=2, reuse=first)
+    served.delete_run(first, confirm="delete")
+    assert (second.status, served.resume(second, budget=1).scores["passed"][0]) == ("stopped", 10)
+
+
 def test_an_error_that_a_function_reports_is_no_score(lab, numbers):
     run = lab.run(numbers(1), lambda case: ek.Output("", status="request_error", reason="down"), graders=ek.Exact())
     assert run.results["status"][0] == "request_error" and "down" in run.results["reason"][0]

@@ -166,6 +166,7 @@ SOUND_AND_FAULTY = {
         ("${total} for $user", "$user: ${total}", "${Summe} für $user"),
         ("Copy %1 to %2 for %@", "%@: nach %2 von %1", "%@: nach %2"),
         ("100% sure, 5% off, US$5", "100%ig sicher, %5 indirim, 5 $", "%s sicher"),
+        ("%d%% done", "%d Prozent fertig", "%d% fertig"),
         (PLURAL, "{n,plural, =0 {Brak} one {# plik} few {# w {folder}} other {# w {folder}}}", PLURAL[:-1]),
         (PLURAL, "{n, plural, =0 {无} other {{folder}中#个}}", PLURAL.replace("other", "andere")),
         (SELECT, "{who, select, male {Er} other {Sie}} ging", "{who, select, Mann {Er} other {Sie}} ging"),
@@ -192,11 +193,15 @@ SOUND_AND_FAULTY = {
         ("Tom&#39;s 20", "Toms 20", "Toms 39"),
         ("3 files", "drei Dateien", "Dateien"),
         ("5 million", "500万", "50万"),
+        ("5 million", "5 Millionen", "5 Milliarden"),
+        ("$2 billion", "2 миллиарда $", "2 Millionen $"),
         ('<x id="7"/>{0} of 20', "{1} von 20", "20 von 30"),
     ],
     "glossary": [
         ("Two Cats", "Zwei Hauskatzen", "Zwei Kater"),
         ("A cat in the category", "Eine Mieze", "Eine Kategorie"),
+        ("The c&ard menu", "Das Menü K&arte", "Das Menü Pappe"),
+        ("The policies", "Die Richtlinien", "Die Sachen"),
         ("The credit card", "Die Visa", "Die Karte"),
         ("我的发票呢", "My invoice", "My bill"),
     ],
@@ -211,7 +216,7 @@ SOUND_AND_FAULTY = {
         (SELECT, "{who, select, male {Er} other {Sie}} left", SELECT),
     ],
 }
-TERMS = {"cat": ["Katze", "Mieze"], "card": "Karte", "credit card": "Visa", "发票": "invoice"}
+TERMS = {"cat": ["Katze", "Mieze"], "card": "Karte", "credit card": "Visa", "发票": "invoice", "policy": "Richtlinie"}
 
 
 @pytest.mark.parametrize("kind", SOUND_AND_FAULTY)

@@ -58,9 +58,11 @@ def labels_of(items: pd.DataFrame) -> tuple["pd.Series[str]", "pd.Series[str]"]:
             human = items["score"].map(as_text, na_action="ignore")
         elif (first == second or len(first | second) <= 2) and all(score % 1 == 0 for score in first | second):
             human, checker = (items[side].map(as_text, na_action="ignore") for side in ("score", "checker_score"))
-    if set(human.dropna()) <= PASS_OR_FAIL.keys() and items["other_output"].isna().all():
+    used = set(human.dropna())
+    judged_so = set(checker.dropna()) <= {"true", "false"} and checker.notna().any() and used & PASS_OR_FAIL.keys()
+    if (used <= PASS_OR_FAIL.keys() or judged_so) and items["other_output"].isna().all():
         words = {word: "pass" if passes else "fail" for word, passes in PASS_OR_FAIL.items()}
-        return human.map(words).astype(object), checker.map(lambda word: words.get(word, word)).astype(object)
+        human, checker = (side.map(lambda word: words.get(word, word)).astype(object) for side in (human, checker))
     return human, checker
 
 

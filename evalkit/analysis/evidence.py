@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,11 +16,13 @@ from evalkit.candidates.candidate import identity
 from evalkit.core.errors import InputError, not_found
 from evalkit.core.forms import Form
 from evalkit.core.functions import alike
+from evalkit.core.status import COMPLETED
 from evalkit.graders.rules import FAIL, PASS
 from evalkit.runs.plan import RACE
 from evalkit.runs.run import Run
 from evalkit.runs.scores import corpus_of, same_grader, scale_of
 from evalkit.runs.tables import Tables
+from evalkit.store import named
 from evalkit.store.database import Store
 
 _BARS = {
@@ -64,12 +67,19 @@ def compare_runs(
     entrants = entrants_of(runs)
     if hasattr(baseline, "evidence"):
         entrants, baseline = _with_production(store, entrants, baseline)
-    baseline = getattr(baseline, "name", baseline)
+    baseline = label_of(store, baseline, entrants)
     if only is not None:
         if unknown := set(only) - {entrant.label for entrant in entrants}:
             raise not_found("candidate", unknown.pop(), [entrant.label for entrant in entrants])
         entrants = [entrant for entrant in entrants if entrant.label in (baseline, *only)]
     return compare_entrants(store, entrants, {**options, "baseline": baseline})
+
+
+def label_of(store: Store, candidate: Any, entrants: Sequence[Entrant]) -> Any:
+    """The name of a candidate that is given as itself, by name, or by its id as a saved one."""
+    if isinstance(candidate, Integral) and all(entrant.label != str(candidate) for entrant in entrants):
+        return named.find(store, "candidates", candidate)["name"]
+    return getattr(candidate, "name", candidate)
 
 
 def _with_production(store: Store, entrants: list[Entrant], production: Any) -> tuple[list[Entrant], str]:
@@ -111,7 +121,8 @@ def compare_entrants(store: Store, entrants: Sequence[Entrant], options: Mapping
     context = Context(
         cases=runs[0].dataset.cases,
         corpus={grader["name"]: corpus for grader in graders if (corpus := corpus_of(grader))},
-        judges=[grader["name"] for grader in graders if grader["judges"] and not is_measured(store, grader)],
+        judges=[g["name"] for g in graders if (g["judges"] or g["uses_gateway"]) and not is_measured(store, g)],
+        unfinished={run.id: status for run in runs if (status := run.status) != COMPLETED},
         barred=barred,
         earlier_comparisons=_earlier_comparisons(store, tables[0].dataset, runs),
         boundaries=outcome.get("boundaries", {}),

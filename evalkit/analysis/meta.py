@@ -86,7 +86,7 @@ class MetaEvaluation(Displayed):
         self.confidence = confidence
         self._pair_estimates: dict[str | None, Estimates] = {}
         merged = by_item(ratings)
-        self._items = {name: _joined(merged, frame) for name, frame in verdicts.items()}
+        self._items = {name: _joined(merged, frame, positive) for name, frame in verdicts.items()}
         self._positive = {name: positive_label(items, positive) for name, items in self._items.items()}
         self._estimates = {name: estimate_all(items, self._positive[name]) for name, items in self._items.items()}
         for name, items in self._items.items():
@@ -200,7 +200,7 @@ class MetaEvaluation(Displayed):
         if name not in self._pair_estimates:
             pairs = self._rater_pairs
             if name is not None:
-                pairs = _joined(pairs.drop_duplicates(["id", "rater"]), self._verdicts[name])
+                pairs = _joined(pairs.drop_duplicates(["id", "rater"]), self._verdicts[name], self._positive[name])
             positive = self._positive[name or self.checkers[0]]
             self._pair_estimates[name] = estimate_all(pairs, positive, systems=False)
         return self._pair_estimates[name]
@@ -230,7 +230,12 @@ class MetaEvaluation(Displayed):
         return View(f"Meta-evaluation of {', '.join(map(str, self._items))}", facts=facts, tables=tables, notes=notes)
 
 
-def _joined(gold: pd.DataFrame, verdicts: pd.DataFrame) -> pd.DataFrame:
+def _joined(gold: pd.DataFrame, verdicts: pd.DataFrame, positive: str | None) -> pd.DataFrame:
+    """Where people used two words of their own, a checker's pass is the `positive` one."""
+    words, chosen = set(gold["label"].dropna()), None if positive is None else as_label(positive)
+    if len(words) == 2 and chosen in words and words.isdisjoint(PASS_OR_FAIL):
+        spelt = {"true": chosen, "false": (words - {chosen}).pop()}
+        verdicts = verdicts.assign(checker_label=verdicts["checker_label"].map(lambda word: spelt.get(word, word)))
     clashes = gold.columns.intersection(verdicts.columns).drop("id")
     items = gold.drop(columns=clashes).merge(verdicts, on="id", how="left")
     return items.assign(scored=items["scored"].eq(True))
@@ -243,10 +248,11 @@ def _refuse_mismatch(name: str, items: pd.DataFrame, estimates: Estimates) -> No
             "Give both a 'score', or both a 'label'."
         )
     human, checker = (set(labels.dropna()) for labels in labels_of(items))
-    if len(human) > 1 and len(checker) > 1 and human.isdisjoint(checker):
+    unrelated = (len(human) > 1 and len(checker) > 1) or (human and checker & {"true", "false"})
+    if unrelated and human.isdisjoint(checker):
         raise InputError(
             f"{name!r} uses the labels {brief(sorted(checker))}, and the gold set {brief(sorted(human))}. "
-            "Rename them to match, or drop the column."
+            "Say which label is a pass with positive=, rename them to match, or drop the column."
         )
 
 

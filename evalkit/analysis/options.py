@@ -60,6 +60,8 @@ class Context:
     """The graders that are judges not measured against people."""
     barred: Mapping[str, str] = field(default_factory=dict)
     """Candidates that cannot be promoted whatever they score, each with the sentence that says why."""
+    unfinished: Mapping[int, str] = field(default_factory=dict)
+    """The status of each run behind it that has not completed."""
     earlier_comparisons: int = 0
     boundaries: Mapping[str, float] = field(default_factory=dict)
     """For a race, every challenger's entry in `Race.boundaries`, which already allows for their number."""

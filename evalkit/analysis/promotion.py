@@ -1,9 +1,11 @@
 """The only way into production: evidence that holds when it is computed again."""
 
+from typing import Any
+
 import orjson
 
 from evalkit.analysis.comparison import Comparison
-from evalkit.analysis.evidence import Source, compare_entrants, entrants_of
+from evalkit.analysis.evidence import Source, compare_entrants, entrants_of, label_of
 from evalkit.analysis.production import Production
 from evalkit.core.errors import EvalkitError, NotFound, PromotionRefused, not_found
 from evalkit.core.forms import Form, check_text
@@ -14,12 +16,17 @@ from evalkit.store.database import Store
 
 FEWEST_PAIRS = 30
 LEAST_CONFIDENCE = 0.95
+_NO_LOOSER = {"cluster": "auto", "score_range": None}
+"""Other values can narrow an interval, so the evidence must hold under these too."""
 
 
-def promote(store: Store, given: Comparison, candidate: str, to: str) -> None:
+def promote(store: Store, given: Comparison, chosen: Any, to: str) -> None:
     store.require_writable()
     check_text("to=", to)
-    comparison = _recomputed(store, given)
+    by_default = comparison = _recomputed(store, given)
+    if any(given.options[option] != default for option, default in _NO_LOOSER.items()):
+        by_default = _recomputed(store, given, **_NO_LOOSER)
+    candidate = label_of(store, chosen, comparison.context.source.entrants)
     entrants = {entrant.label: entrant for entrant in comparison.context.source.entrants}
     if candidate not in entrants:
         raise PromotionRefused(str(not_found("candidate", candidate, comparison)))
@@ -39,21 +46,23 @@ def promote(store: Store, given: Comparison, candidate: str, to: str) -> None:
                 f"The baseline {comparison.baseline!r} is not version {current.version} of {to!r}, which is in "
                 f"production. Compare with lab.get_production({to!r}) as the baseline."
             )
-        verdict = comparison[candidate]
-        if not verdict.promotable:
-            raise PromotionRefused(
-                f"{candidate!r} may not replace {comparison.baseline!r}: {verdict.verdict}. {verdict.reason}"
-            )
+        for verdict in (comparison[candidate], by_default[candidate]):
+            if not verdict.promotable:
+                despite = " by default clusters and range" if comparison[candidate].promotable else ""
+                raise PromotionRefused(
+                    f"{candidate!r} may not replace {comparison.baseline!r}{despite}: {verdict.verdict}. "
+                    + verdict.reason
+                )
         origin = {"run": entrant.run, "run_as": entrant.form["name"], "replaces": current and current.version}
         evidence = _evidence(store, comparison, candidate) | origin
         promotions.add(connection, to, entrant.identity, evidence)
 
 
-def _recomputed(store: Store, given: Comparison) -> Comparison:
+def _recomputed(store: Store, given: Comparison, **overruled: Any) -> Comparison:
     source = given.context.source if isinstance(given, Comparison) else None
     if not isinstance(source, Source) or source.lab != store.path:
         raise PromotionRefused("Only a comparison of this lab's runs can promote. Use run.compare or lab.compare.")
-    options = given.options
+    options = given.options | overruled
     if options["confidence"] < LEAST_CONFIDENCE:
         raise PromotionRefused(f"A promotion needs {LEAST_CONFIDENCE:.0%} confidence. Compare again with the default.")
     try:

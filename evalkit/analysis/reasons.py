@@ -7,6 +7,7 @@ import numpy as np
 
 from evalkit.analysis.pairing import Measure
 from evalkit.analysis.verdicts import INDICATIVE, REGRESSION, Finding
+from evalkit.core.status import RUNNING
 from evalkit.core.words import counted
 from evalkit.stats.power import Pilot
 from evalkit.views.display import dollars
@@ -98,6 +99,10 @@ def _missing(finding: Finding) -> Iterator[str]:
             yield f"{lacking}, too few to overturn this: {at_worst}."
         else:
             yield f"{lacking}, which could overturn this ({at_worst}), so it is not promotable until they are scored."
+        for run, status in finding.context.unfinished.items():
+            yield (
+                f"Run {run} is still going." if status == RUNNING else f"Run {run} {status} before its end; resume it."
+            )
     for other in finding.other_pairings:
         if unpaired := (~other.paired).sum():
             yield f"On {other.sheet.name}, a missing score leaves {counted(unpaired, 'case')} uncompared."

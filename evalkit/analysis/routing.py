@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from evalkit.core.errors import InputError, NotFound
 from evalkit.core.forms import Form, check_number
 from evalkit.core.status import COMPLETED
+from evalkit.graders.metrics import Ter
 from evalkit.models.endpoints import Directory
 from evalkit.runs.plan import PLAIN
 from evalkit.runs.scores import scale_of, weighted_mean
@@ -40,8 +41,9 @@ def quality(store: Store) -> pd.DataFrame:
     rows = []
     for (model, endpoint), found in sorted(latest.items()):
         low, high = range_of(scores[found.grader["name"]], scale_of(found.grader))
+        high = 100 if found.grader["form"]["type"] == Ter.type else high  # it has no top, and 100 rewrites every word
         gain = high - found.mean if found.grader["lower_is_better"] else found.mean - low
-        rows.append((model, endpoint, gain / (high - low), found.run, found.dataset))
+        rows.append((model, endpoint, max(gain, 0) / (high - low), found.run, found.dataset))
     return pd.DataFrame(rows, columns=["model", "endpoint", "quality", "run_id", "dataset"]).astype({"quality": float})
 
 
@@ -64,9 +66,10 @@ def _latest(store: Store) -> dict[tuple[str, str], _Measured]:
 
 def _places(plan: Form) -> Iterator[tuple[int, tuple[str, str]]]:
     """Only candidates written as `model@endpoint` count, since a bare model does not choose its endpoint."""
-    for index, form in enumerate(plan["candidates"]):
-        if len(steps := form.get("steps", ())) == 1 and "@" in steps[0]["model"]:
-            model, _, endpoint = plan["routes"][steps[0]["model"]].rpartition("@")
+    steps = {at: form["steps"][0] for at, form in enumerate(plan["candidates"]) if len(form.get("steps", ())) == 1}
+    for index in sorted(steps, key=lambda at: len(steps[at])):  # the one with the fewest settings speaks for the model
+        if "@" in (target := steps[index]["model"]):
+            model, _, endpoint = plan["routes"][target].rpartition("@")
             yield index, (model, endpoint)
 
 

@@ -64,7 +64,7 @@ def read_sheet(
         human, bounds, corpus = *_read_labels(rows, labels, rows.score[scored], declared), None
     return Sheet(
         name=grader,
-        sign=options.sign_for(grader),
+        sign=-1 if _says_lower_is_better(rows, mine) else options.sign_for(grader),
         bounds=bounds,
         assumed=declared is None or not all(map(isfinite, declared)),
         scores=np.clip(rows.mean(scored, rows.score), *bounds),
@@ -75,6 +75,12 @@ def read_sheet(
         corpus=corpus,
         counts=None if corpus is None or not scored.any() else _segment_counts(rows, scored),
     )
+
+
+def _says_lower_is_better(rows: Rows, mine: Mask) -> bool:
+    """A run's results carry their direction, as booleans or, from a file, as text."""
+    said = rows.frame["lower_is_better"][mine].dropna().unique() if "lower_is_better" in rows.frame else ()
+    return any(str(each).lower() in ("true", "1", "1.0") for each in said)
 
 
 def _refuse_outside(frame: pd.DataFrame, scores: Floats, bounds: Range, advice: str) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
 
-from evalkit.cli.terminal import Exit, Outcome, described, printable, say
+from evalkit.cli.terminal import BY_STATUS, Exit, Outcome, described, printable, say
 from evalkit.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -45,7 +45,8 @@ class Gate:
         if self.gate:
             say(f"The gate failed. Not promotable: {', '.join(refused)}." if refused else "The gate passed.")
         data = described(comparison, "baseline grader margin confidence table measures", promotable=not refused)
-        return Outcome(comparison, data, Exit.NOT_PROMOTABLE if self.gate and refused else Exit.DONE)
+        unfinished = (BY_STATUS[status] for status in comparison.context.unfinished.values() if status in BY_STATUS)
+        return Outcome(comparison, data, next(unfinished, Exit.NOT_PROMOTABLE) if self.gate and refused else Exit.DONE)
 
 
 def markdown(comparison: Comparison) -> str:

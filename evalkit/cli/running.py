@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any
 import evalkit as ek
 from evalkit.cli.commands import Access, Commands, Option, name_or_json
 from evalkit.cli.stored import KEY, YES, deleted, list_all
-from evalkit.cli.terminal import Exit, Outcome, confirm, described
+from evalkit.cli.terminal import BY_STATUS, Exit, Outcome, confirm, described
 from evalkit.core.errors import InputError
-from evalkit.core.status import FAILED, STOPPED
 
 if TYPE_CHECKING:
     from evalkit.lab import Lab
@@ -46,13 +45,12 @@ PLANNING = (
     Option("--reuse", "RUN", "Take an earlier run's matching replies.", many=True),
     *SPENDING,
 )
-ENTRANTS = (
-    DATASET,
+CANDIDATES = (
     Option("--candidate", "CANDIDATE", "A saved name or id, or model@endpoint.", dest="candidates", many=True),
     Option("--recorded", "SOURCE", "Outputs that exist: a column of the dataset, or a file.", many=True),
     FUNCTION,
-    GRADER,
 )
+ENTRANTS = (DATASET, *CANDIDATES, GRADER)
 
 
 def imported(reference: str) -> Any:
@@ -84,7 +82,7 @@ def run_outcome(run: Run) -> Outcome:
         field: getattr(run, field) for field in ("winner", "summary", "counts", "answers") if hasattr(type(run), field)
     }
     data = described(run, fields, dataset=run.dataset.name, dataset_id=run.dataset.id, **extra)
-    return Outcome(run, data, {STOPPED: Exit.STOPPED, FAILED: Exit.FAILED}.get(data["status"], Exit.DONE))
+    return Outcome(run, data, BY_STATUS.get(data["status"], Exit.DONE))
 
 
 @commands.add(
@@ -147,17 +145,19 @@ def race(lab: Lab, dataset: str, baseline: str, yes: bool = False, **options: An
     Access.WRITE,
     ["--dataset style --candidate small@gpu --judge big@gpu --budget 1"],
     DATASET,
-    Option("--candidate", "CANDIDATE", "A saved name or id, or model@endpoint.", required=True),
+    *CANDIDATES,
     Option("--judge", "MODEL", "The model that checks the rules.", required=True),
     Option("--arm", "ARM", "hidden, shown or committee.", dest="arms", many=True),
     Option("--committee", "NAME_OR_ID", "A committee, saved with `evalkit workflow create`."),
     *PLANNING,
     YES,
 )
-def rules(lab: Lab, dataset: str, candidate: str, judge: str, yes: bool = False, **options: Any) -> Outcome:
+def rules(lab: Lab, dataset: str, judge: str, yes: bool = False, **options: Any) -> Outcome:
     from evalkit.runs.arms import arms_of
 
-    arms = options.pop("arms", None)
+    if len(given := take_entrants(options)) != 1:
+        raise InputError("Give one --candidate, --recorded or --function, whose arms are then compared.")
+    candidate, arms = given[0], options.pop("arms", None)
     committee: Any = lab.get_workflow(options.pop("committee")) if "committee" in options else None
     if not yes:
         entrants = arms_of(lab.get_candidate(candidate), arms, committee)

@@ -32,7 +32,8 @@ def price(text: str) -> Any:
     if text.lstrip().startswith("{"):
         return json_value(text)
     rates, parts = [float(rate) for rate in text.split(",")], ("input", "output", "cached_input", "cache_write")
-    if rates != [0] and not 2 <= len(rates) <= len(parts):
+    decimal_comma = text.startswith("0,") and "." not in text and any(rates)
+    if decimal_comma or (rates != [0] and not 2 <= len(rates) <= len(parts)):
         raise ArgumentTypeError(f"{text!r} must be the input and output price, such as 0.20,0.80, or 0 for free.")
     return 0 if rates == [0] else dict(zip(parts, rates, strict=False))
 

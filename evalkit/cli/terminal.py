@@ -8,6 +8,7 @@ from enum import IntEnum
 from typing import Any
 
 from evalkit.core.errors import RunRefused
+from evalkit.core.status import FAILED, STOPPED
 
 
 class Exit(IntEnum):
@@ -18,6 +19,9 @@ class Exit(IntEnum):
     FAILED = 4
     CRASHED = 70
     INTERRUPTED = 130
+
+
+BY_STATUS = {STOPPED: Exit.STOPPED, FAILED: Exit.FAILED}
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ _HAN, _SYLLABLE = regex.compile(r"\p{Han}"), regex.compile(r"[\p{Hangul}\p{Hirag
 _ADDRESS = regex.compile(r"(?<!\S)\S*?(?:://|www\.|\w@\w)\S*+")
 _WORD = regex.compile(r"\p{L}[\p{L}\p{M}]*+")
 _CODE = regex.compile(r"[A-Z]{1,4}|[a-z]")  # PDF, or the v of v1.2
+_ACCESS_KEY = regex.compile(r"&(?=\p{L})")
 _PADDING = 10  # characters added to both lengths, since short texts vary most
 
 
@@ -63,7 +64,13 @@ class Placeholders(Check):
             wanted, given = Counter(list(wanted)), Counter(list(given))
         if "%" in source and "%1" not in wanted:  # Turkish writes 5% as %5
             given = Counter(name for name in given.elements() if name in wanted or not name.lstrip("%").isdigit())
+        if "%%" in source and _lone_percent(output) and not _lone_percent(source):
+            given["% for %%"] = 1
         return _changes(wanted - given, given - wanted)
+
+
+def _lone_percent(text: str) -> bool:
+    return "%" in markup.prose(text).replace("%%", "")
 
 
 @dataclass
@@ -89,6 +96,11 @@ class Numbers(Check):
         return _changes(*unmatched(markup.prose(source), markup.prose(output)))
 
 
+def _term(text: str) -> str:
+    """Folded, and without the ampersand that marks a menu's access key."""
+    return str(_ACCESS_KEY.sub("", _folded(text)))
+
+
 @dataclass
 class Glossary(Check):
     """Each term in the source has its translation, or one of several, in the output, perhaps inside a longer word."""
@@ -105,18 +117,19 @@ class Glossary(Check):
             targets: list[Any] = list(given) if isinstance(given, list | tuple) and given else [given]
             for text in (term, *targets):
                 check_text(f"The glossary's entry for {term!r}", text)
-            self._targets.setdefault(_folded(term), []).extend(targets)
+            self._targets.setdefault(_term(term), []).extend(targets)
+        self._targets = {f"{t[:-1]}ies": each for t, each in self._targets.items() if t.endswith("y")} | self._targets
         # Longest first, so that "credit card" is not also "card". Scripts without spaces have no word edges.
         edge = rf"(?:(?<!{_SPACED_LETTER})|(?!{_SPACED_LETTER}))"
         self._terms = regex.compile(rf"{edge}(\L<terms>)(?:e?s)?{edge}", regex.V1, terms=list(self._targets))
 
     def fault(self, case: Case, source: str, output: str) -> str:
-        given = _folded(output)
-        used = {term: self._targets[term] for term in self._terms.findall(_folded(markup.prose(source)))}
+        given = _term(output)
+        used = {term: self._targets[term] for term in self._terms.findall(_term(markup.prose(source)))}
         return "; ".join(
             f"{term!r} should be {' or '.join(map(repr, targets))}"
             for term, targets in used.items()
-            if not any(_folded(target) in given for target in targets)
+            if not any(_term(target) in given for target in targets)
         )
 
 

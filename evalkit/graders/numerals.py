@@ -44,25 +44,33 @@ _SPELT = (
 _VALUES = {word: Decimal(value) for value, words in enumerate(_SPELT) for word in words.split()}
 
 
-def numbers(text: str) -> dict[str, set[Decimal]]:
-    """Each number in digits, with the values it may have elsewhere: 7 pm is 7 or 19, and 5 million 5 or 5000000."""
+def _matches(text: str) -> list[regex.Match[str]]:
     plain = _DIGIT.sub(lambda digit: str(unicodedata.decimal(digit[0], 0)), text).translate(_SEPARATORS).lower()
+    return list(_NUMBER.finditer(plain))
+
+
+def _power(match: regex.Match[str]) -> int:
+    return next((power for power, units in _SCALES.items() if (match["unit"] or "").startswith(units)), 0)
+
+
+def _values(matches: list[regex.Match[str]], *, bare: bool) -> dict[str, set[Decimal]]:
+    """Each number with the values it may have elsewhere: 7 pm is 7 or 19, and 5 million is 5000000 or, `bare`, 5."""
     found: dict[str, set[Decimal]] = {}
-    for match in _NUMBER.finditer(plain):
+    for match in matches:
         whole = (match["whole"] or "0").replace(match["group"] or " ", "")
         value, unit = Decimal(f"{'-' if match['minus'] else ''}{whole}.{match['fraction'] or 0}"), match["unit"] or ""
         values = found.setdefault(match[0].removesuffix(unit).strip(), set())
-        values.add(value)
+        values.update([value.scaleb(_power(match)), *[value] * bare])
         if unit.startswith(("a", "p")):
             values.add(value % 12 + 12 * unit.startswith("p") if value < 13 else value)
-        elif unit:
-            values.add(value.scaleb(next(power for power, units in _SCALES.items() if unit.startswith(units))))
     return found
 
 
 def unmatched(source: str, output: str) -> tuple[list[str], list[str]]:
     """Each text's numbers that the other has neither in digits nor, up to twelve, as a word."""
-    ours, theirs = numbers(source), numbers(output)
+    sides = _matches(source), _matches(output)
+    # A text with no known word for a magnitude may have an unknown one, so only its digits can be checked.
+    ours, theirs = (_values(side, bare=not all(any(map(_power, each)) for each in sides)) for side in sides)
     return _lacking(ours, theirs, output), _lacking(theirs, ours, source)
 
 

@@ -85,7 +85,8 @@ _NUMBER = re.compile(
         (?:\^[{(]?-?\d+                                   # the 2 of "m^2" is no number of its own
           | (?P<minus>(?<![^\W\u0e00-\ud7ff])(?<![)\]%-])[-−–][$€£¥]?)?  # not "3-4" or "covid-19", but "是-5"
             (?: \\[dt]?frac\{(?P<over>-?\d++)\}\{(?P<below>[1-9]\d*+)\}
-              | (?P<grouped>[1-9]\d{0,2}(?:(?:[,\u00a0\u202f\u2009]|\{,\}|\\,)\d{3}(?!\d))+(?:\.\d+)?
+              | (?P<continental>[1-9]\d{0,2}(?:(?:[.\ \u00a0\u202f]\d{3})+,\d++(?![.,]\d)|(?:\.\d{3}){2,}(?!\.?\d)))
+              | (?P<grouped>[1-9]\d{0,2}(?:(?:[,'’\u00a0\u202f\u2009]|\{,\}|\\,)\d{3}(?!\d))+(?:\.\d+)?
                           | (?<!\d\ )[1-9]\d{0,2}(?:\ \d{3}(?!\d))+(?:\.\d+)?)
               | (?<![\d,])(?P<comma>\d++,\d++)(?![,.]\d)  # a decimal comma, unless it is part of a list
               | (?P<plain>(?:\d++(?:\.\d++)?|(?<![\w.])\.\d++)(?:[eE][-+]?\d{1,3}(?!\w))?)
@@ -101,7 +102,8 @@ def last_number(text: str) -> Decimal | None:
     if not matches:
         return None
     last = matches[-1]
-    digits = re.sub(r"[^\d.]", "", last["grouped"] or "") or last["plain"] or last["comma"] or last["over"]
+    ungrouped = re.sub(r"[^\d.]", "", last["grouped"] or "") or re.sub(r"[^\d,]", "", last["continental"] or "")
+    digits = ungrouped or last["plain"] or last["comma"] or last["over"]
     number = Decimal(digits.replace(",", "."))
     if denominator := last["under"] or last["below"]:
         number /= Decimal(denominator)

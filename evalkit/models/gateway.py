@@ -60,7 +60,8 @@ class Gateway:
                     self.stop(f"{model.place} asks for a wait of {failure.wait:,.0f} s ({failure}). Resume after it.")
                 if self.stop_reason:
                     raise Halt from None
-                wait = health.wait_before_retry(failure, attempts := attempts or Counter(), began)
+                expected = entry.fingerprint in self.ledger.failed_alone
+                wait = health.wait_before_retry(failure, attempts := attempts or Counter(), began, expected=expected)
                 if wait is None or (failure.billed and not self.replay_uncertain):
                     fault = Fault.FATAL if health.fatal else Fault.REJECTED
                     raise RequestFailed(f"{model.target}: {failure}", fault) from None

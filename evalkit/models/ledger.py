@@ -47,7 +47,13 @@ class Ledger:
         self._recorded: dict[tuple[bytes, str | None], tuple[int, int]] = {}
         self.uncertain: set[bytes] = set()
         """The fingerprints of requests that were sent, with an unknown outcome."""
+        self.failed_alone: set[bytes] = set()
+        """Those of requests that failed while their model answered others. Failing again says nothing about it."""
         for source in (*reuse, run):
+            failed = """SELECT fingerprint FROM requests WHERE run = ?1 AND status IN (?2, ?3)
+                        AND (candidate, model) IN (SELECT candidate, model FROM requests
+                                                   WHERE run = ?1 AND reply IS NOT NULL)"""
+            self.failed_alone.update(row[0] for row in store.tuples(failed, source, ERROR, UNCERTAIN))
             unknown = "SELECT fingerprint FROM requests WHERE run = ? AND status IN (?, ?)"
             self.uncertain.update(row[0] for row in store.tuples(unknown, source, UNCERTAIN, IN_FLIGHT))
             moved = {name for name, _ in runs.plan(store, source)["servers"].items() - servers.items()}

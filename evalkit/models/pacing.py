@@ -79,7 +79,9 @@ class Health:
         self._last_answer = time.monotonic()
         self._failed_in_a_row = 0
 
-    def wait_before_retry(self, failure: RequestFailed, attempts: Counter[Fault], began: float) -> float | None:
+    def wait_before_retry(
+        self, failure: RequestFailed, attempts: Counter[Fault], began: float, *, expected: bool
+    ) -> float | None:
         """The seconds to wait, or None to give the request up. `began` is when it was first tried."""
         attempts[failure.fault] += 1
         tried = attempts[failure.fault]
@@ -91,7 +93,7 @@ class Health:
                 return failure.wait * _jitter.uniform(1, 1.2)
             return min(8.0, 0.125 * 2.0**tried) * _jitter.uniform(0.5, 1)
         elif began > self._last_answer:
-            self._failed_in_a_row += 1
+            self._failed_in_a_row += not expected
             if self._failed_in_a_row >= _GIVE_UP_AFTER or failure.fault in (Fault.UNREACHABLE, Fault.LOADING):
                 self.fatal = self.fatal or f"it keeps failing: {failure}"
         return None

@@ -69,6 +69,10 @@ def read_marks(cell: Any, item: Row) -> list[Mark]:
 
 def _checked(mark: Mark) -> Mark:
     start, end, side, category, severity = map(mark.get, _MARK_FIELDS)
+    if (span := mark.get("span")) is not None and (start, end) == (None, None):
+        if not (isinstance(span, list) and len(span) == 2):
+            raise InputError(f"the span {brief(span)} must be two offsets, such as [0, 4]")
+        start, end = span
     if (start, end) != (None, None):
         if not (isinstance(start, int | float) and isinstance(end, int | float) and 0 <= start <= end):
             raise InputError(f"the span from {brief(start)} to {brief(end)} must be two offsets, in order, from 0 up")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from evalkit.core.errors import InputError, refusal
+from evalkit.readers import documents
 from evalkit.readers.table import Table
 from evalkit.readers.tables import SUFFIXES, read_table
 from evalkit.readers.text import read_text, split_lines, suffix_of
@@ -18,8 +19,12 @@ _OUTPUTS = ("output", "completion", "response", "prediction", "hypothesis", "tra
 def read_outputs(source: Any, case_ids: list[str]) -> list[str | None]:
     """One output for each case: None where it is missing, and "" where it is empty.
 
-    A Series, a mapping and a table are keyed by case id. A list and a plain text file are in case order.
+    A Series, a mapping, a table and a document are keyed by case id. A list and a plain text file are in case order.
     """
+    if isinstance(source, str | os.PathLike) and suffix_of(source) in documents.SUFFIXES:
+        column = "expected" if documents.is_bilingual(source) else "input"
+        segments = (("a segment", row["case_id"], row[column]) for row in documents.read_document(source))
+        return _by_id(segments, case_ids, Path(source).name)
     if isinstance(source, str | os.PathLike) and suffix_of(source) not in SUFFIXES:
         lines = split_lines(read_text(source))
         while len(lines) > len(case_ids) and is_blank(lines[-1]):

@@ -34,7 +34,8 @@ _KIN = {
     "chatgpt": "gpt",
     "gemma": "gemini",
     "translategemma": "gemini",
-    "mixtral": "mistral",
+    **dict.fromkeys(["mixtral", "ministral", "codestral", "devstral", "magistral", "pixtral"], "mistral"),
+    "qwq": "qwen",
     "meta": "llama",
 }
 
@@ -56,6 +57,7 @@ def arms_of(candidate: Candidate, arms: Sequence[str] | None, committee: Committ
 
 def _family(target: str) -> str:
     model = (target.rpartition("@")[0] or target).rstrip("/").rpartition("/")[2].lower()
+    model = re.sub(r"^(ft:|([a-z]+\.)+)", "", model)  # a fine-tune's prefix, or Bedrock's region and maker
     word = re.split(r"[^a-z]", model)[0] or model
     return _KIN.get(word, word)
 
@@ -163,7 +165,8 @@ class RulesRun(Run):
         failed = self.by_rule.pivot_table("failed", "text", "arm", aggfunc="sum", sort=False).rename_axis("rule")
         worst = failed.loc[failed.sum(axis=1).loc[lambda total: total > 0].nlargest(8).index]
         tables = {"Share of rules that pass, by tag": tags, "Failures of the most failed rules": worst}
-        rules = View("Rules", tables={caption: table for caption, table in tables.items() if len(table)})
+        tables = {caption: table for caption, table in tables.items() if len(table)}
+        rules = View(next(iter(tables)) if len(tables) == 1 else "Rules", tables=tables)  # a lone table has no caption
         memo = dataclasses.replace(memo, sections=[memo.sections[0], *[rules] * bool(rules.tables), *memo.sections[1:]])
         if "hidden" not in arms or len(arms) == 1:
             return memo

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from evalkit.candidates.candidate import identity
 from evalkit.core.forms import Form
 from evalkit.core.words import counted
 from evalkit.models.endpoints import Directory
@@ -13,6 +14,7 @@ from evalkit.models.exchange import Call, Usage
 from evalkit.runs.plan import Plan
 from evalkit.stats.difference import tail_of
 from evalkit.stats.power import DISAGREEMENT, Pilot, assumed
+from evalkit.store import runs
 from evalkit.store.database import Store
 from evalkit.views.display import Displayed, View, dollars
 
@@ -23,7 +25,7 @@ _FEWEST_CASES = 30
 
 @dataclass(repr=False)
 class Estimate(Displayed):
-    """In USD. `worst_case` has every reply as long as allowed, and no retries."""
+    """In USD. `worst_case` has every reply as long as allowed, none reused, and no retries."""
 
     cases: int
     span: float
@@ -123,11 +125,12 @@ def estimate(store: Store, plan: Plan, budget: float | None) -> Estimate:
         for case in cases:
             own.add(candidate.producer.calls(case, candidate.shown(case)))
         usual, longest = own.reply_bytes or candidate.producer.output_bytes or (_GUESSED_REPLY_TOKENS * 4, 4096 * 4)
+        fresh = 1 - _share_reused(store, plan, candidate.form())
         rows.append(
             {
                 "candidate": candidate.name,
-                "requests": round(scale * (own.requests + judging.requests)),
-                "expected": scale * (own.expected_with(usual) + judging.expected_with(usual)),
+                "requests": round(scale * (fresh * own.requests + judging.requests)),
+                "expected": scale * (fresh * own.expected_with(usual) + judging.expected_with(usual)),
                 "worst_case": scale * (own.worst_with(longest) + judging.worst_with(longest)),
             }
         )
@@ -135,6 +138,20 @@ def estimate(store: Store, plan: Plan, budget: float | None) -> Estimate:
     return Estimate(
         len(plan.cases), high - low if math.isfinite(high - low) else 100.0, rows, plan.uses_gateway, budget
     )
+
+
+def _share_reused(store: Store, plan: Plan, candidate: Form) -> float:
+    """How much of its work the same candidate did on the same cases and servers, in the runs to reuse."""
+    shares, ours = [0.0], identity(candidate, plan.directory.routes)
+    for run in plan.reuse:
+        earlier = runs.plan(store, run)
+        if earlier["hash"] == plan.hash and earlier["servers"].items() <= plan.directory.servers.items():
+            shares += [
+                min(1.0, answered / len(plan.cases) / plan.repeats)
+                for index, answered in runs.answered(store, run).items()
+                if identity(earlier["candidates"][index], earlier["routes"]) == ours
+            ]
+    return max(shares)
 
 
 class _Tally:

@@ -15,6 +15,7 @@ from evalkit.core.status import RUNNING
 from evalkit.readers import mqm
 from evalkit.readers.gold import PASS_OR_FAIL
 from evalkit.readers.labels import ENTERED, SHOWN, read_judgement, read_sheet
+from evalkit.readers.tables import read_table
 from evalkit.readers.values import as_text, brief
 from evalkit.runs.plan import load_cases
 from evalkit.runs.scores import scale_of
@@ -65,9 +66,11 @@ class Labelling(Displayed):
         from evalkit.views.export import export
 
         saved, items = self.labelled, self.items
-        if Path(path).exists() and not self._holds_nothing_new(path, saved):
+        if Path(path).exists():  # never written over, since people add notes and sheets of their own
+            if self._is_up_to_date(path, saved):
+                return Path(path)
             raise InputError(
-                f"{path} exists, and may hold labels that the lab lacks. Save them with read_sheet, or write elsewhere."
+                f"{path} exists, and differs from the lab. Save its labels with read_sheet, or write to another file."
             )
         entered = pd.DataFrame([saved.get(item, {}) for item in items["id"]], columns=list(ENTERED))
         export(items.join(entered.assign(errors=entered["errors"].map(to_json, na_action="ignore"))), path)
@@ -81,9 +84,10 @@ class Labelling(Displayed):
     def _item(self, given: str) -> str:
         return given
 
-    def _holds_nothing_new(self, path: str | os.PathLike[str], saved: Mapping[str, Form]) -> bool:
+    def _is_up_to_date(self, path: str | os.PathLike[str], saved: Mapping[str, Form]) -> bool:
         try:
-            return all(saved.get(item) == judged for item, judged in read_sheet(path, self._judgement).items())
+            ids = {as_text(row.get("id")) for row in read_table(path, known=SHOWN).rows}
+            return ids >= self._rows.keys() and read_sheet(path, self._judgement) == saved
         except InputError:
             return False
 

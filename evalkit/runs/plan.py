@@ -25,7 +25,7 @@ from evalkit.graders.base import Grader
 from evalkit.graders.custom import Custom
 from evalkit.graders.forms import OwnGraders, as_grader
 from evalkit.models.endpoints import Directory, Model
-from evalkit.store import datasets, named
+from evalkit.store import datasets, named, runs
 from evalkit.store.database import Store
 
 PLAIN: Final = "run"
@@ -110,6 +110,7 @@ class Plan:
                 "range": grader.range,
                 "lower_is_better": grader.lower_is_better,
                 "judges": sorted({self.directory.routes[target] for target in grader.models}),
+                "uses_gateway": grader.uses_gateway,
                 "signature": grader.signature(self.cases),
             }
             for grader in self.graders
@@ -206,7 +207,8 @@ def stored_plan(
         graders=[_stored_grader(grader["form"], functions) for grader in form["graders"]],
         directory=Directory.of(store, form["routes"]),
         concurrency=form["concurrency"] if concurrency is None else concurrency,
-        **{name: form[name] for name in ("hash", "repeats", "seed", "reuse", "options")},
+        reuse=[source for source in form["reuse"] if runs.exists(store, source)],
+        **{name: form[name] for name in ("hash", "repeats", "seed", "options")},
     )
 
 

@@ -90,7 +90,7 @@ class Tables:
         made = {field: np.repeat(values, count) for field, values in outputs.items()}
         failed, graded = pd.notna(made["status"]), grades["stored"]
         keys, position = self._keys(count)
-        details = grades["detail"]
+        details, lower = grades["detail"], [grader["lower_is_better"] for grader in self.plan["graders"]]
         for at in np.flatnonzero(pd.notna(details)):
             details[at] = orjson.loads(details[at])
         return pd.DataFrame(
@@ -105,6 +105,7 @@ class Tables:
                 "weight": self.cases["weight"].to_numpy()[position],
                 **{field: made[field] for field in ("cost", "latency_s", "finish_reason")},
                 "detail": details,
+                **({"lower_is_better": np.tile(lower, len(self._jobs))} if any(lower) else {}),
             }
         )
 

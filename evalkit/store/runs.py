@@ -35,6 +35,10 @@ def create(store: Store, run: Row, outputs: Iterable[tuple[object, ...]]) -> tup
         return run_id, locks.RunLock(store, run_id)
 
 
+def exists(store: Store, run: int) -> bool:
+    return bool(store.tuples("SELECT 1 FROM runs WHERE id = ?", run))
+
+
 def named_run(store: Store, name: str | None) -> Row | None:
     return next(iter(store.rows("SELECT id, kind, status FROM runs WHERE name = ?", name)), None)
 
@@ -57,7 +61,8 @@ def reopen(store: Store, run: int, budget: float | None, plan: Form, regrade: It
         _write_off_in_flight(connection, run)
         connection.executemany("DELETE FROM grades WHERE run = ? AND grader = ?", ((run, at) for at in regrade))
         connection.execute(
-            "UPDATE runs SET status = ?, stop_reason = NULL, finished_at = NULL, budget = ?, plan = ? WHERE id = ?",
+            f"""UPDATE runs SET status = ?, stop_reason = NULL, finished_at = NULL, budget = max(?, {_SPEND}), plan = ?
+                WHERE id = ?""",
             (RUNNING, budget, to_json(plan), run),
         )
         return locks.RunLock(store, run)

@@ -27,6 +27,10 @@ _RUNNING_TEXT = (subtitles.read, docx.read, markdown.read)
 SUFFIXES = frozenset(_READERS)
 
 
+def is_bilingual(path: StrPath) -> bool:
+    return _READERS[suffix_of(path)] not in _RUNNING_TEXT
+
+
 def read_document(
     path: StrPath, *, source_lang: str | None = None, target_lang: str | None = None, segment: str | None = None
 ) -> list[dict[str, Any]]:
@@ -46,7 +50,7 @@ def read_document(
     segments = _in_languages(segments, document)
     if segment:
         segments = [sentence for found in segments for sentence in _sentences(found)]
-    if _READERS[suffix] in _RUNNING_TEXT:
+    if not is_bilingual(path):
         for before, found in pairwise(segments):
             found.context = before.source
     return [_row(found, case_id, name) for found, case_id in zip(segments, _unique_ids(segments), strict=True)]

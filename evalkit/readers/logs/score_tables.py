@@ -15,7 +15,7 @@ _SYNONYMS = {
     "repeat": ("epoch", "trial"),
 }
 _NUMERIC = ("repeat", "weight", "cost", "latency_s")
-_DESCRIPTIVE = ("status", "error", "reason", "output", "input", "expected", "document")
+_DESCRIPTIVE = ("status", "error", "reason", "output", "input", "expected", "document", "lower_is_better")
 KNOWN = (*_SYNONYMS, *(name for names in _SYNONYMS.values() for name in names), *_NUMERIC, *_DESCRIPTIVE)
 
 _WORDS = dict.fromkeys(("true", "pass", "passed", "yes", "correct"), 1)
