@@ -105,14 +105,13 @@ def test_what_was_chosen_is_shown_and_rows_are_named_as_the_user_sees_them(read)
     ("words", "encoding"),
     [("Привет, как дела сегодня?", "cp1251"), ("今日はいい天気ですね", "cp932"), ("Zażółć gęślą jaźń", "cp1250")],
 )
-@pytest.mark.filterwarnings("ignore:.* is not valid UTF-8")
 def test_windows_code_pages(read, words, encoding):
     assert read("a.csv", as_csv([["input"], [words]]).encode(encoding)).rows == [{"input": words}]
 
 
-def test_a_doubtful_encoding_is_told(read):
+def test_a_stray_byte_does_not_garble_the_rest(read):
     mixed = "input\nПривет, как дела?\nWie groß ist das Café?\n".encode() + b"caf\xe9 au lait\n"
-    with pytest.warns(UserWarning, match=r"a\.csv is not valid UTF-8, and is read as"):
+    with pytest.raises(InputError, match=r"a\.csv looks like UTF-8, but line 4"):
         read("a.csv", mixed)
 
 
@@ -257,7 +256,6 @@ def test_any_text_survives_a_round_trip(read, pairs, separator, wide):
     assert read("a.jsonl", "\n".join(json.dumps(row, ensure_ascii=False) for row in rows).encode(encoding)).rows == rows
 
 
-@pytest.mark.filterwarnings("ignore:.* is not valid UTF-8")
 @seeded
 @given(st.sampled_from([name for name in SAVED if name != "book.xlsx"]), st.integers(0, 200), st.binary(max_size=8))
 def test_a_damaged_file_is_read_or_refused_and_never_crashes(read, name, at, noise):

@@ -3,7 +3,6 @@
 import gzip
 import io
 import os
-import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,8 +23,6 @@ _ENCODINGS = (
     *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))),
     *("gb18030", "big5hkscs", "euc_jis_2004", "koi8-r"),
 )
-# Sound text seldom scores below this, and UTF-8 with a stray byte in it mostly does.
-_LEAST_CONFIDENCE = 0.05
 
 
 def suffix_of(path: StrPath) -> str:
@@ -95,10 +92,16 @@ def _not_text(name: str, error: UnicodeError) -> InputError:
 
 def _encoding_of(data: bytes, name: str) -> str:
     found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, no_match_encoding=None)
-    if found["encoding"] and found["confidence"] < _LEAST_CONFIDENCE:
-        warnings.warn(
-            f"{name} is not valid UTF-8, and is read as {found['encoding']} on little evidence. "
-            "It may mix encodings. If its accents look wrong, mend them and save it as UTF-8.",
-            stacklevel=1,
-        )
-    return (found["encoding"] or "utf-8").lower()
+    encoding = (found["encoding"] or "utf-8").lower()
+    if not encoding.startswith(("utf", "ascii")):
+        _refuse_mixed(data, name)
+    return encoding
+
+
+def _refuse_mixed(data: bytes, name: str) -> None:
+    """One stray byte makes a UTF-8 file pass for a code page, which would garble every other accent in it."""
+    sound = data.decode(errors="ignore")
+    accents, strays = len(sound) - len(sound.encode("ascii", "ignore")), len(data) - len(sound.encode())
+    if accents >= strays > 0:
+        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+        raise InputError(f"{name} looks like UTF-8, but line {line:,} is not. Mend it, and save the file as UTF-8.")

@@ -3,7 +3,6 @@
 import gettext
 import hashlib
 import re
-import warnings
 from collections.abc import Iterator
 
 import polib
@@ -46,8 +45,7 @@ def _text(document: Document) -> str:
     declared = polib.detect_encoding(document.data.decode("latin-1") + "\n")
     if declared.lower().startswith("utf"):
         return decode(document.data, document.name)[0]
-    with warnings.catch_warnings(action="ignore"):  # a doubtful code page is not used
-        text, encoding = decode(document.data, document.name)
+    text, encoding = decode(document.data, document.name)
     return text if encoding.startswith("utf") else document.data.decode(declared)
 
 
