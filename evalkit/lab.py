@@ -17,8 +17,8 @@ from evalkit.analysis.production import Production
 from evalkit.candidates.candidate import Candidate, read_workflow
 from evalkit.candidates.committee import Committee
 from evalkit.candidates.workflow import Workflow
-from evalkit.core.errors import InputError, UnknownOption
-from evalkit.core.forms import check_text, listed
+from evalkit.core.errors import InputError
+from evalkit.core.forms import check_options, check_text, listed
 from evalkit.core.status import COMPLETED
 from evalkit.graders.forms import Parsed
 from evalkit.graders.rules import Rules
@@ -434,10 +434,7 @@ class Lab(Displayed):
 
     def _split(self, options: Mapping[str, Any]) -> tuple[dict[str, Any], Launch]:
         """The options that are part of a plan, and how to launch it."""
-        if unknown := options.keys() - RunOptions.__annotations__.keys():
-            raise UnknownOption(
-                f"There is no option {unknown.pop()!r}. Every run takes: {', '.join(RunOptions.__annotations__)}."
-            )
+        check_options("Every run", options, RunOptions.__annotations__)
         planning = {name: options[name] for name in ("concurrency", "repeats", "seed") if name in options}
         planning["reuse"] = [self.get_run(run).id for run in listed(options.get("reuse"))]
         launch = Launch(**{name: value for name, value in options.items() if name not in planning})

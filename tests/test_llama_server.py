@@ -2,12 +2,10 @@
 
 import os
 import shutil
-import socket
-import subprocess
-import time
+from pathlib import Path
 
-import httpx
 import pytest
+from servers import serving
 
 import evalkit as ek
 
@@ -27,25 +25,9 @@ RUBRIC = "The answer names a city."
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     """Yields as soon as it listens, so the first run meets the 503s that it gives while it loads."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = ["llama-server", "-m", MODEL_FILE, "--host", "127.0.0.1", "--port", str(port), "-c", "2048", "-t", "1"]
-    log = tmp_path_factory.mktemp("llama") / "server.log"
-    with log.open("w") as output:
-        process = subprocess.Popen(command, stdout=output, stderr=output)
-    try:
-        for _ in range(6000):
-            assert process.poll() is None, log.read_text()
-            try:
-                httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False)
-                break
-            except httpx.TransportError:
-                time.sleep(0.01)
-        yield f"http://127.0.0.1:{port}/v1"
-    finally:
-        process.kill()
-        process.wait()
+    command = ["llama-server", "-m", Path(MODEL_FILE).resolve(), "-c", "2048", "-t", "1"]
+    with serving(command, tmp_path_factory.mktemp("llama"), tries=6000, pause_s=0.01) as url:
+        yield url
 
 
 @pytest.fixture

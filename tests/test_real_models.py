@@ -1,15 +1,11 @@
 """Real models, in this process and behind a real server. Their exact words are never asserted."""
 
 import json
-import os
-import socket
-import subprocess
 import sys
-import time
 from pathlib import Path
 
-import httpx
 import pytest
+from servers import serving
 
 import evalkit as ek
 
@@ -24,26 +20,9 @@ CAPITALS = "".join(
 
 @pytest.fixture
 def server(tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [Path(sys.executable).with_name("transformers"), "serve", "--host", "127.0.0.1", "--port", str(port)]
-    with (tmp_path / "server.log").open("w") as log:
-        process = subprocess.Popen(
-            [*command, "--dtype", "float32"], stdout=log, stderr=log, cwd=tmp_path, env=os.environ
-        )
-    try:
-        for _ in range(1200):
-            assert process.poll() is None, (tmp_path / "server.log").read_text()
-            try:
-                httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False)
-                break
-            except httpx.TransportError:
-                time.sleep(0.1)
-        yield f"http://127.0.0.1:{port}/v1"
-    finally:
-        process.kill()
-        process.wait()
+    command = [Path(sys.executable).with_name("transformers"), "serve", "--dtype", "float32"]
+    with serving(command, tmp_path, tries=1200, pause_s=0.1) as url:
+        yield url
 
 
 def test_a_real_server_answers_within_its_limit_and_its_reservation(lab, server):

@@ -14,7 +14,8 @@ from evalkit.analysis.reasons import explain
 from evalkit.analysis.rows import as_text
 from evalkit.analysis.study import Study
 from evalkit.analysis.verdicts import Finding, Verdict
-from evalkit.core.errors import EvalkitError, UnknownOption, not_found
+from evalkit.core.errors import EvalkitError, not_found
+from evalkit.core.forms import check_options
 from evalkit.stats.means import Range
 from evalkit.stats.power import Pilot
 from evalkit.views.display import Displayed, View
@@ -69,8 +70,7 @@ class Comparison(Displayed):
 
     def __init__(self, results: pd.DataFrame, options: Mapping[str, Any], context: Context | None = None) -> None:
         self.context = context or Context()
-        if unknown := options.keys() - (known := Options.__annotations__.keys()):
-            raise UnknownOption(f"There is no option {unknown.pop()!r}. A comparison takes: {', '.join(known)}.")
+        check_options("A comparison", options, Options.__annotations__)
         self._options = Options(**{**options, "baseline": as_text(options["baseline"])})
         self._study = Study(results, self._options, self.context)
         self.baseline = self._options.baseline

@@ -3,13 +3,13 @@
 import dataclasses
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import orjson
 
-from evalkit.core.errors import InputError
+from evalkit.core.errors import InputError, UnknownOption
 
 T = TypeVar("T")
 Form = dict[str, Any]
@@ -56,6 +56,11 @@ def from_form(kind: type[T], form: object, what: str) -> T:
         if name not in form and field.default is field.default_factory is dataclasses.MISSING:
             raise InputError(f"{what} needs the field {name!r}.")
     return kind(**form)
+
+
+def check_options(taker: str, given: Mapping[str, Any], known: Collection[str]) -> None:
+    if unknown := given.keys() - known:
+        raise UnknownOption(f"There is no option {unknown.pop()!r}. {taker} takes: {', '.join(known)}.")
 
 
 def check_text(name: str, value: object, *, optional: bool = False) -> None:

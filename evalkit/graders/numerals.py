@@ -60,7 +60,9 @@ def _values(matches: list[regex.Match[str]], *, bare: bool) -> dict[str, set[Dec
         whole = (match["whole"] or "0").replace(match["group"] or " ", "")
         value, unit = Decimal(f"{'-' if match['minus'] else ''}{whole}.{match['fraction'] or 0}"), match["unit"] or ""
         values = found.setdefault(match[0].removesuffix(unit).strip(), set())
-        values.update([value.scaleb(_power(match)), *[value] * bare])
+        values.add(value.scaleb(_power(match)))
+        if bare:
+            values.add(value)
         if unit.startswith(("a", "p")):
             values.add(value % 12 + 12 * unit.startswith("p") if value < 13 else value)
     return found
@@ -70,7 +72,8 @@ def unmatched(source: str, output: str) -> tuple[list[str], list[str]]:
     """Each text's numbers that the other has neither in digits nor, up to twelve, as a word."""
     sides = _matches(source), _matches(output)
     # A text with no known word for a magnitude may have an unknown one, so only its digits can be checked.
-    ours, theirs = (_values(side, bare=not all(any(map(_power, each)) for each in sides)) for side in sides)
+    bare = not all(any(map(_power, side)) for side in sides)
+    ours, theirs = (_values(side, bare=bare) for side in sides)
     return _lacking(ours, theirs, output), _lacking(theirs, ours, source)
 
 

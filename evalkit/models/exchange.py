@@ -105,11 +105,11 @@ def split_reasoning(content: str) -> tuple[str, str | None]:
         reasoning, _, answer = content[opening.end() :].partition(f"</{opening[1]}>" if opening[1] else "<channel|>")
         return answer.lstrip(), reasoning.strip()
     reasoning, closed, answer = content.partition("</think>")
+    if not closed or "<think>" in reasoning:
+        return content, None
     # Some chat templates open the block themselves. A tag in quotes is only being talked about.
     quoted = reasoning.rpartition("\n")[2].count('"') % 2 or reasoning[-1:] + answer[:1] in ("``", "''", "“”")
-    if closed and "<think>" not in reasoning and not quoted:
-        return answer.lstrip(), reasoning.strip()
-    return content, None
+    return (content, None) if quoted else (answer.lstrip(), reasoning.strip())
 
 
 class Fault(Enum):

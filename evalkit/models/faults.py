@@ -25,7 +25,7 @@ _MODERATED = re.compile("moderation|flagged", re.IGNORECASE)
 _RETRY_DELAY = re.compile(r'"retryDelay": ?"([\d.]+)s"')
 
 
-def failure_of(status: int, headers: Mapping[str, str], text: str, sent: str = "") -> RequestFailed:
+def failure_of(status: int, headers: Mapping[str, str], text: str, sent: str) -> RequestFailed:
     """`sent` is the request's body. Servers quote it back, so a phrase that it holds says nothing about the fault."""
 
     def says(pattern: re.Pattern[str]) -> bool:

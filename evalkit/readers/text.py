@@ -61,7 +61,7 @@ def read_text(path: StrPath) -> str:
     return decode(read_bytes(path), Path(path).name)[0]
 
 
-def decode(data: bytes, name: str = "The file") -> tuple[str, str]:
+def decode(data: bytes, name: str) -> tuple[str, str]:
     """The text, without a byte-order mark, and the name of the encoding it was read in."""
     encoding = _encoding_of(data, name)
     try:

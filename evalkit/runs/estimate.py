@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from evalkit.candidates.candidate import identity
+from evalkit.candidates.candidate import Candidate, identity
 from evalkit.core.forms import Form
 from evalkit.core.words import counted
 from evalkit.models.endpoints import Directory
@@ -125,7 +125,7 @@ def estimate(store: Store, plan: Plan, budget: float | None) -> Estimate:
         for case in cases:
             own.add(candidate.producer.calls(case, candidate.shown(case)))
         usual, longest = own.reply_bytes or candidate.producer.output_bytes or (_GUESSED_REPLY_TOKENS * 4, 4096 * 4)
-        fresh = 1 - _share_reused(store, plan, candidate.form())
+        fresh = 1 - _share_reused(store, plan, candidate) if plan.reuse else 1
         rows.append(
             {
                 "candidate": candidate.name,
@@ -140,11 +140,11 @@ def estimate(store: Store, plan: Plan, budget: float | None) -> Estimate:
     )
 
 
-def _share_reused(store: Store, plan: Plan, candidate: Form) -> float:
+def _share_reused(store: Store, plan: Plan, candidate: Candidate) -> float:
     """How much of its work the same candidate did on the same cases and servers, in the runs to reuse."""
-    shares, ours = [0.0], identity(candidate, plan.directory.routes)
+    shares, ours = [0.0], identity(candidate.form(), plan.directory.routes)
     for run in plan.reuse:
-        earlier = runs.plan(store, run)
+        earlier = runs.stored(store, run, "plan")
         if earlier["hash"] == plan.hash and earlier["servers"].items() <= plan.directory.servers.items():
             shares += [
                 min(1.0, answered / len(plan.cases) / plan.repeats)

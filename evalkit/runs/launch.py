@@ -41,7 +41,7 @@ class Launch(Terms):
         store.require_writable("run")
         if earlier := runs.named_run(store, self.name):
             run: int = earlier["id"]
-            plan.check_unchanged(str(self.name), earlier["kind"], runs.plan(store, run))
+            plan.check_unchanged(str(self.name), earlier["kind"], runs.stored(store, run, "plan"))
             if execution := active.get((store.path, run)):
                 self._watch(run, execution, f"Run {run} is still going")
             elif runs.state(store, run)["status"] != COMPLETED:
@@ -73,7 +73,8 @@ class Launch(Terms):
         if plan.could_cost and budget is None:
             raise RunRefused(f"Run {run} could now cost money, and has no budget. Give budget=, in USD, to confirm.")
         _check_access(plan)
-        lock = runs.reopen(store, run, budget, *plan.taking_over(runs.plan(store, run), runs.answered(store, run)))
+        form, regrade = plan.taking_over(runs.stored(store, run, "plan"), runs.answered(store, run))
+        lock = runs.reopen(store, run, budget, form, regrade)
         self._watch(run, Execution(store, run, lock, plan, replace(self, budget=budget)), f"Run {run}: resuming")
 
     def _watch(self, run: int, execution: Execution, heading: str) -> None:

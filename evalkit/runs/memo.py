@@ -57,9 +57,10 @@ def _history(run: "Run", grader: str) -> pd.DataFrame:
             if wanted and scores.same_grader(form, wanted[0]):
                 means, weights = tables.by_case(tables.results(texts=False), at), tables.cases["weight"].to_numpy()
                 for name, own in zip(tables.candidates, means, strict=True):
-                    rows += [(run_id, name, *mean_interval(own, weights, scores.scale_of(form), tables.clusters))] * (
-                        name in names
-                    )
+                    if name in names:
+                        rows.append(
+                            (run_id, name, *mean_interval(own, weights, scores.scale_of(form), tables.clusters))
+                        )
                 break
     return pd.DataFrame(rows, columns=["run", "candidate", "mean", "low", "high"])
 

@@ -162,7 +162,7 @@ class Run(Displayed):
         return self
 
     def _stored(self, column: str) -> Form:
-        return dict(orjson.loads(named.find(self._store, "runs", self.id, column)[column] or "{}"))
+        return runs.stored(self._store, self.id, column)
 
     def _tables(self) -> Tables:
         return Tables(self._store, self.id)

@@ -41,16 +41,13 @@ def scores(store: Store, tables: Tables) -> pd.DataFrame:
             own = results.iloc[groups.get((candidate, grader["name"]), [])]
             status = own["status"].value_counts()
             answered = own[own["cost"].notna() | ~own["status"].isin([NOT_RUN, REQUEST_ERROR])]
+            mean, low, high = mean_interval(means[index], weights, bounds, tables.clusters)
             row = {
                 "candidate": candidate,
                 "grader": grader["name"],
-                **dict(
-                    zip(
-                        ("mean", "low", "high"),
-                        mean_interval(means[index], weights, bounds, tables.clusters),
-                        strict=True,
-                    )
-                ),
+                "mean": mean,
+                "low": low,
+                "high": high,
                 "passed": own["passed"].sum() if own["passed"].notna().any() or not status.get(SCORED) else nan,
                 "total": len(own),
                 "errors": sum(status.get(error, 0) for error in ERRORS),
@@ -69,7 +66,7 @@ def scores(store: Store, tables: Tables) -> pd.DataFrame:
     table = pd.DataFrame(
         [row for *_, row in sorted(rows, key=lambda row: row[:2])], columns=None if rows else SCORE_COLUMNS.split()
     )
-    if share := _machine_references(store, tables.dataset):
+    if share := datasets.machine_references(store, tables.dataset):
         table["machine_references"] = share
     return table
 
@@ -94,14 +91,6 @@ def _corpus_score(corpus: CorpusScore, scored: pd.DataFrame) -> float:
     return float(
         corpus(weights @ np.array(scored["detail"].tolist(), dtype=float) * scored["case_id"].nunique() / weights.sum())
     )
-
-
-def _machine_references(store: Store, dataset: int) -> float:
-    """The share of references that came from translation memory or machine translation."""
-    origins = datasets.column(store, dataset, "reference_origin")
-    references = datasets.column(store, dataset, "expected") if origins else []
-    marked = [origin is not None for origin, text in zip(origins, references, strict=False) if text is not None]
-    return sum(marked) / len(marked) if marked else 0.0
 
 
 def same_grader(one: Form, other: Form) -> bool:

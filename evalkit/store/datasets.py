@@ -53,12 +53,25 @@ def ids_and_weights(store: Store, dataset: int) -> pd.DataFrame:
     return store.frame("SELECT case_id, weight FROM cases WHERE dataset = ? ORDER BY position", dataset)
 
 
+def _has_column(store: Store, dataset: int, name: str) -> bool:
+    return name in orjson.loads(store.tuples("SELECT columns FROM datasets WHERE id = ?", dataset)[0][0])
+
+
 def column(store: Store, dataset: int, name: str) -> list[Any]:
     """One column's values in the cases' order, or nothing if there is no such column."""
-    if name not in orjson.loads(store.tuples("SELECT columns FROM datasets WHERE id = ?", dataset)[0][0]):
+    if not _has_column(store, dataset, name):
         return []
     values = "SELECT json_extract(columns, ?) FROM cases WHERE dataset = ? ORDER BY position"
     return [value for (value,) in store.tuples(values, f"$.{name}", dataset)]
+
+
+def machine_references(store: Store, dataset: int) -> float:
+    """The share of references that came from translation memory or machine translation."""
+    if not _has_column(store, dataset, "reference_origin"):
+        return 0.0
+    share = """SELECT avg(json_extract(columns, '$.reference_origin') IS NOT NULL) FROM cases
+               WHERE dataset = ? AND json_extract(columns, '$.expected') IS NOT NULL"""
+    return float(store.tuples(share, dataset)[0][0] or 0)
 
 
 def listing(store: Store) -> pd.DataFrame:

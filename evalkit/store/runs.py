@@ -43,8 +43,9 @@ def named_run(store: Store, name: str | None) -> Row | None:
     return next(iter(store.rows("SELECT id, kind, status FROM runs WHERE name = ?", name)), None)
 
 
-def plan(store: Store, run: int) -> Form:
-    return dict(orjson.loads(named.find(store, "runs", run, "plan")["plan"]))
+def stored(store: Store, run: int, column: str) -> Form:
+    """A run's `plan`, `estimate` or `outcome`."""
+    return dict(orjson.loads(named.find(store, "runs", run, column)[column] or "{}"))
 
 
 def answered(store: Store, run: int) -> Counter[int]:

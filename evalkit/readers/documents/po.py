@@ -43,10 +43,8 @@ def read(document: Document) -> Iterator[Segment]:
 def _text(document: Document) -> str:
     """The header names a legacy charset, which no detector could tell from its near twins."""
     declared = polib.detect_encoding(document.data.decode("latin-1") + "\n")
-    if declared.lower().startswith("utf"):
-        return decode(document.data, document.name)[0]
     text, encoding = decode(document.data, document.name)
-    return text if encoding.startswith("utf") else document.data.decode(declared)
+    return text if encoding.startswith("utf") or declared.lower().startswith("utf") else document.data.decode(declared)
 
 
 def _singular_form(plural_forms: str) -> int:
