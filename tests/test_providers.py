@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import sys
 from typing import Any
 
 import anthropic.types
@@ -10,7 +11,7 @@ import pytest
 import trustme
 from anthropic.types.message_create_params import MessageCreateParamsNonStreaming
 from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
-from provider import Provider, completion
+from provider import Provider, completion, error
 from pydantic import TypeAdapter
 
 import evalkit as ek
@@ -153,6 +154,9 @@ def test_azure(ask, provider, tail, path, header):
         ("gpt-6-luna@openai", "OPENAI_API_KEY"),
         ("claude-haiku-5-5@anthropic", "ANTHROPIC_API_KEY"),
         ("gemini-3.5-flash@gemini", "GEMINI_API_KEY"),
+        ("deepseek-v4-flash@deepseek", "DEEPSEEK_API_KEY"),
+        ("mistral-small-latest@mistral", "MISTRAL_API_KEY"),
+        ("grok-4.3@xai", "XAI_API_KEY"),
         ("anthropic/claude-haiku-4.5@openrouter/anthropic", "OPENROUTER_API_KEY"),
     ],
 )
@@ -172,6 +176,35 @@ def test_openai_gets_its_own_limit_field_and_its_price_for_long_prompts(ask, pro
     assert provider.seen[0].body.keys() == {"model", "messages", "max_completion_tokens", "service_tier"}
 
 
+def test_deepseek_is_priced_at_its_dearest_hour(ask, provider, monkeypatch):
+    monkeypatch.setitem(endpoints._PROVIDERS, "127.0.0.1", "deepseek")
+    provider.models["deepseek-v4-pro"] = lambda seen: completion("ok", input_tokens=1000, output_tokens=1000)
+    assert ask("", "deepseek-v4-pro@there", price=None).cost == pytest.approx((1.32 + 3.96) / 1000)
+
+
+def test_the_cap_holds_though_xai_reasons_beyond_its_token_limit(served, provider, numbers, monkeypatch):
+    monkeypatch.setitem(endpoints._PROVIDERS, "127.0.0.1", "x-ai")
+    provider.models["grok"] = lambda seen: completion("ok", output_tokens=30_000 if int(seen.prompt) > 10 else 5)
+    run = served.run(numbers(60), ek.Candidate("grok@paid", max_tokens=50), graders=ek.Exact(), budget=0.2)
+    assert run.status == "stopped" and 0.1 < provider.billed(PRICE) <= 0.2
+
+
+def test_a_reasoning_model_behind_a_gateway_gets_the_limit_field_that_it_asks_for(served, provider, numbers):
+    advice = (
+        "Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead."
+    )
+    provider.models["prod"] = lambda seen: error(400, advice) if "max_tokens" in seen.body else seen.prompt
+    run = served.run(numbers(20), "prod@paid", graders=ek.Exact(), budget=1, concurrency=4)
+    assert run.scores["passed"][0] == 20 and len(provider.seen) <= 24 and run.at_risk == 0
+    assert {seen.limit for seen in provider.seen} == {4096}
+
+
+def test_a_request_too_large_for_a_minutes_quota_is_tried_once(ask, provider):
+    why = "Request too large for m in organization org-1 on tokens per min (TPM): Limit 30000, Requested 37313."
+    run = ask(lambda seen: error(429, why, type="tokens", code="rate_limit_exceeded"))
+    assert len(provider.seen) == 1 and "Limit 30000" in run.results["reason"][0]
+
+
 def test_a_proxy_is_used_unless_the_host_is_exempt(ask, provider, monkeypatch):
     proxy = Provider()
     proxy.models["m"] = lambda seen: "from the proxy"
@@ -185,7 +218,12 @@ def test_a_proxy_is_used_unless_the_host_is_exempt(ask, provider, monkeypatch):
         proxy.close()
 
 
-def test_certificates_are_verified_against_the_usual_variable(ask, monkeypatch, tmp_path):
+@pytest.mark.parametrize("store", ["variable", "system"])
+def test_certificates_are_verified_against_the_usual_stores(ask, monkeypatch, tmp_path, store):
+    if store == "system" and sys.platform != "linux":
+        pytest.skip("the store is not a file")
+    for variable in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.delenv(variable, raising=False)
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
@@ -193,7 +231,11 @@ def test_certificates_are_verified_against_the_usual_variable(ask, monkeypatch, 
     secure.models["m"] = lambda seen: "ok"
     try:
         assert "certificate" in ask("", url=secure.url).stop_reason and not secure.seen
-        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        if store == "system":
+            paths = ssl.get_default_verify_paths()._replace(openssl_cafile=str(tmp_path / "ca.pem"))
+            monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: paths)
+        else:
+            monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
         assert ask("", url=secure.url).results["score"][0] == 1
     finally:
         secure.close()

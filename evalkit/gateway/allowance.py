@@ -10,6 +10,7 @@ from evalkit.gateway.tariffs import dearest_tariff
 
 _KEEP_TO_LIMITS = ("openai", "anthropic", "google")
 _UNLIMITED_TOKENS = 16_384  # what a server that ignores the limit is taken to write
+_UNLIMITED_REASONING = 32_768  # xAI's token limit leaves reasoning out, so this much is set aside for it
 _FEWEST_TOKENS = 64
 _MODEST_TOKENS = 256
 _REPLIES_TO_GO_BY = 10
@@ -43,9 +44,11 @@ class Allowance:
         self.full_limit = model.default_max_tokens if request.max_tokens is None else request.max_tokens
         self.price = model.price(self.input_tokens, dearest_tariff(model, request))
         self._fewest = _FEWEST_TOKENS + _thinking_tokens(request) if request.max_tokens is None else self.full_limit
+        reasons_freely = model.endpoint.provider == "x-ai" and "non-reasoning" not in model.name
+        self._beyond_limit = _UNLIMITED_REASONING if reasons_freely else 0
 
     def worst_case(self, limit: int) -> float:
-        return self.price.worst_case(self.input_tokens, limit) * self._billing.excess
+        return self.price.worst_case(self.input_tokens, limit + self._beyond_limit) * self._billing.excess
 
     def need(self) -> Need:
         full = self.worst_case(self.full_limit)

@@ -92,6 +92,9 @@ WELL_KNOWN = {
         Endpoint("anthropic", "https://api.anthropic.com/v1", "anthropic", "ANTHROPIC_API_KEY"),
         Endpoint("gemini", "https://generativelanguage.googleapis.com/v1beta/openai", "gemini", "GEMINI_API_KEY"),
         Endpoint("openrouter", "https://openrouter.ai/api/v1", "openrouter", "OPENROUTER_API_KEY"),
+        Endpoint("deepseek", "https://api.deepseek.com", "openai", "DEEPSEEK_API_KEY"),
+        Endpoint("mistral", "https://api.mistral.ai/v1", "openai", "MISTRAL_API_KEY"),
+        Endpoint("xai", "https://api.x.ai/v1", "openai", "XAI_API_KEY"),
         Endpoint("typesafe", "https://api.typesafe.ai/v1", "typesafe", "TYPESAFE_API_KEY"),
         Endpoint("ollama", "http://localhost:11434/v1", price=FREE),
         Endpoint("vllm", "http://localhost:8000/v1", price=FREE),
@@ -102,6 +105,9 @@ _PROVIDERS = {
     "api.anthropic.com": "anthropic",
     "generativelanguage.googleapis.com": "google",
     "openrouter.ai": "openrouter",
+    "api.deepseek.com": "deepseek",
+    "api.mistral.ai": "mistral",
+    "api.x.ai": "x-ai",
     "api.typesafe.ai": "typesafe",
 }
 

@@ -24,6 +24,7 @@ _TAKES_NO_IMAGES = re.compile(
     r"image input is not supported|not a multimodal model|image_url is only supported by|not support image",
     re.IGNORECASE,
 )
+_NEVER_FITS = re.compile("Request too large for")  # OpenAI's, for one that passes a whole minute's quota
 _LOADING = re.compile("loading", re.IGNORECASE)
 _MODERATED = re.compile("moderation|flagged", re.IGNORECASE)
 _RETRY_DELAY = re.compile(r'"retryDelay": ?"([\d.]+)s"')
@@ -38,7 +39,7 @@ def failure_of(status: int, headers: Mapping[str, str], text: str, sent: str) ->
     if status == 402 or (status < 500 and says(_NO_CREDIT)):
         fault = Fault.NO_CREDIT
     elif status == 429:
-        fault = Fault.RATE_LIMITED
+        fault = Fault.REJECTED if says(_NEVER_FITS) else Fault.RATE_LIMITED
     elif status == 403 and _MODERATED.search(text):
         fault = Fault.REJECTED
     elif status in (401, 403, 404, 405, 407) or status < 400 or says(_BAD_KEY_OR_MODEL) or says(_TAKES_NO_IMAGES):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import ssl
 import urllib.request
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ import aiohttp
 import httpx
 import orjson
 from httpx_aiohttp import AiohttpTransport
+lazy import httpx2
 
 from evalkit.core import __version__
 from evalkit.core.message import without_native
@@ -21,6 +23,7 @@ from evalkit.gateway.faults import failure_in, failure_of, is_near_limit
 from evalkit.gateway.keys import key_for
 from evalkit.gateway.protocols import protocol_at, protocol_for
 from evalkit.gateway.protocols.base import Protocol
+from evalkit.gateway.protocols.chat import Chat
 from evalkit.gateway.tariffs import tariff_asked, tariff_given
 from evalkit.gateway.timeouts import Timeouts
 
@@ -28,6 +31,7 @@ MOST_REPLY_BYTES = 32 * 2**20
 CONNECT_TIMEOUT_S = 5.0
 _KEEP_ALIVE_S = 4  # many servers close an idle connection at 5 s, and a request sent just then is lost
 _SHORTEST_SECRET = 8  # servers that ignore keys are given words such as "none", which replies may rightly hold
+_ADVISES_NEW_NAME = re.compile(r"\buse\b.{1,12}max_completion_tokens", re.IGNORECASE)
 _UNSENT = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, aiohttp.ConnectionTimeoutError)
 
 
@@ -42,9 +46,10 @@ class RemoteModel:
         self._tools_url = httpx.URL(self._tools_protocol.url())
         self._takes_schemas = True
         self._has_tiers = model.endpoint.provider == "openai" or self._url.host.endswith(".api.openai.com")
+        self._renames_limit = self._has_tiers
         headers = {"Content-Type": "application/json", "User-Agent": f"evalkit/{__version__}"}
         # Loading certificates takes 20 ms, which plain HTTP has no use for.
-        tls = self._url.scheme != "https" or httpx.create_ssl_context()
+        tls = self._url.scheme != "https" or httpx2.create_ssl_context()  # the system's store, as in the SDKs
         session = aiohttp.ClientSession(
             headers=headers | self._protocol.headers(self._key),
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_S, ssl=tls),
@@ -64,6 +69,7 @@ class RemoteModel:
         if relayed:
             protocol, address = protocol_at(relayed.path, protocol.model)
             url = httpx.URL(address)
+        may_rename_limit = not self._renames_limit and protocol.path == Chat.path
         sent = self._content(protocol, request, max_tokens)
         response, content = await self._post(url, sent, relayed.headers if relayed else None)
         if self._key and len(self._key) >= _SHORTEST_SECRET:
@@ -75,6 +81,9 @@ class RemoteModel:
             about_schema = any(word in text for word in ("response_format", "output_config", "schema"))
             if may_drop_schema and about_schema and response.status_code in (400, 404, 422, 501):
                 self._takes_schemas, failure.fault, failure.wait = False, Fault.TRANSIENT, 0
+            # A gateway's name for a model does not say that it is OpenAI's, so only its refusal can.
+            if may_rename_limit and _ADVISES_NEW_NAME.search(text):
+                self._renames_limit, failure.fault, failure.wait = True, Fault.TRANSIENT, 0
             raise failure
         try:
             # A reply that is cut inside a character is still paid for.
@@ -98,6 +107,8 @@ class RemoteModel:
             # Left to itself, OpenAI takes the project's tier, which may cost twice as much.
             if self._has_tiers and protocol.path != "/embeddings" and body.get("service_tier", "auto") == "auto":
                 body["service_tier"] = "default"
+            if self._renames_limit and protocol.path == Chat.path and "max_tokens" in body:
+                body["max_completion_tokens"] = body.pop("max_tokens")
             return orjson.dumps(body)
         except Exception as error:
             raise RequestFailed(f"the request could not be written, and was not sent: {error!r:.200}") from error

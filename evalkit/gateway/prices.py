@@ -80,7 +80,10 @@ def listed_price(provider: str, model: str, tier: str | None = None) -> Tiers | 
         found = get_snapshot().find_provider_model(model, None, provider, None)[1]
     except LookupError:
         return None
-    listed = found.get_prices(datetime.now(UTC), {"service_tier": tier, "speed": tier} if tier else None)
+    # DeepSeek's price goes by the hour, and a run may last into the dearest.
+    hours = [datetime.now(UTC).replace(hour=hour) for hour in range(24)]
+    dearest = max(hours, key=lambda hour: _rate_above(found.get_prices(hour).output_mtok, 0) or 0)
+    listed = found.get_prices(dearest, {"service_tier": tier, "speed": tier} if tier else None)
     has_free_output = provider == "typesafe" or "embedding" in model  # and so none is listed
     output = 0 if has_free_output else listed.output_mtok
     if listed.input_mtok is None or output is None or listed.requests_kcount:

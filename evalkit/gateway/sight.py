@@ -10,13 +10,15 @@ from evalkit.gateway.exchange import Fault, Reply, Request, RequestFailed
 from evalkit.gateway.gateway import Gateway
 from evalkit.store.requests import Entry
 
+_REFUSE_WHAT_THEY_CANNOT_READ = ("openai", "anthropic", "google", "openrouter", "typesafe")
+
 
 async def check_seen(gateway: Gateway, model: Model, request: Request, reply: Reply, entry: Entry) -> None:
     """Refuses the reply if the server counts more tokens for the word "image" than for the images themselves.
 
     That takes one more request for each model in a run, and none if the reply's count is too high for its text alone.
     """
-    if model.is_local or model.endpoint.provider:  # these refuse what they cannot read
+    if model.is_local or model.endpoint.provider in _REFUSE_WHAT_THEY_CANNOT_READ:
         return
     if model.target not in gateway.sight:
         gateway.sight[model.target] = asyncio.create_task(_sees(gateway, model, request, reply, entry))
