@@ -4,6 +4,7 @@ python tasks.py demo          run the whole loop on two small local models
 python tasks.py notebooks     open JupyterLab on the course
 python tasks.py test          run the linters and every test
 python tasks.py quick         the same, without real models, kernels, browsers and fresh installs
+python tasks.py docs          build the manual as a site, in site/
 python tasks.py benchmark     time evalkit beside other harnesses
 
 Further arguments go to the task's last command.
@@ -23,8 +24,9 @@ LLAMA = VENV / "llama"
 EXTRAS = {
     "demo": "local",
     "notebooks": "local,notebook",
-    "test": "dask,local,notebook,test,test-models",
-    "quick": "dask,notebook,test",
+    "test": "dask,docs,local,notebook,test,test-models",
+    "quick": "dask,docs,notebook,test",
+    "docs": "docs",
     "benchmark": "dask",
 }
 # PyPI's torch for Linux asks for these, but loads them only on a GPU. It cannot be imported without its other ones.
@@ -119,6 +121,8 @@ def main(task: str = "", *arguments: str) -> None:
         check(*arguments)
     elif task == "quick":
         check("-m", "not slow", *arguments)
+    elif task == "docs":
+        run(SCRIPTS / "zensical", "build", "--clean", "--strict", *arguments)
     elif task == "benchmark":
         run(SCRIPTS / "python", "benchmarks/peers.py", *arguments)
     else:

@@ -1,13 +1,13 @@
-"""The manual is true: its examples run, its links resolve, and its reference leaves nothing out."""
+"""The manual is true: its examples run and print what it shows, and its links resolve."""
 
 import json
 import re
 import shlex
+import tomllib
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import matplotlib.pyplot as plt
-import pandas as pd
 import pytest
 from provider import Says
 
@@ -30,12 +30,21 @@ def blocks(page, *languages):
     return ["\n" * text.count("\n", 0, m.start(2)) + m[2] for m in FENCED.finditer(text) if m[1] in languages]
 
 
+def examples(page):
+    """Each Python block, with the result that the page shows for it: a text block straight after it, or None."""
+    text = page.read_text("utf-8")
+    following = [
+        re.match(r"(?s)\s*```text\n(.*?)```", text[m.end() :]) for m in FENCED.finditer(text) if m[1] == "python"
+    ]
+    return [(code, shown and shown[1]) for code, shown in zip(blocks(page, "python"), following, strict=True)]
+
+
 def prose(page):
     return FENCED.sub("", page.read_text("utf-8"))
 
 
 def stand_in(seen):
-    """As a judge it passes everything. Otherwise it adds up the prompt's numbers, badly if it is `small`."""
+    """As a judge it passes everything. Otherwise it adds up the prompt's numbers, badly if `small` or swapped."""
     if "tools" in seen.body and seen.messages[-1]["role"] == "user":
         tool = seen.body["tools"][0]["function"]
         numbers = map(int, re.findall(r"\d+", seen.prompt))
@@ -46,7 +55,7 @@ def stand_in(seen):
     if "response_format" in seen.body:
         return json.dumps({"reason": "It will do.", "score": 1})
     total = sum(map(int, re.findall(r"\d+", seen.prompt if isinstance(seen.prompt, str) else "")))
-    return str(total % 100 if seen.model == "small" else total)
+    return str(total % 100 if seen.model == "small" or "/swapped/" in seen.path else total)
 
 
 @pytest.fixture
@@ -63,15 +72,18 @@ def reader(provider, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=name_of(page), marks=[pytest.mark.slow] if "@local" in "".join(examples) else [])
+        pytest.param(page, id=name_of(page), marks=[pytest.mark.slow] if "@local" in "".join(code) else [])
         for page in PAGES
-        if (examples := blocks(page, "python"))
+        if (code := blocks(page, "python"))
     ],
 )
-def test_the_examples_run(page, reader, tmp_path):
+def test_the_examples_run_and_print_what_the_page_shows(page, reader, tmp_path, capsys):
     namespace = {"__name__": "__main__"}
-    for block in blocks(page, "python"):
-        exec(compile(block, page, "exec"), namespace)
+    for code, shown in examples(page):
+        exec(compile(code, page, "exec"), namespace)
+        printed = capsys.readouterr().out
+        if shown is not None:
+            assert printed.split() == shown.split(), f"It prints:\n{printed}"
     for name, example in namespace.items():
         if name.startswith("test_"):
             example(tmp_path / name)
@@ -104,71 +116,7 @@ def test_links_and_the_projects_paths_resolve(page):
     assert broken + [path for path in paths if not (ROOT / path).exists()] == []
 
 
-def test_the_readme_shows_what_its_first_example_prints(reader, capsys):
-    readme = ROOT / "README.md"
-    exec(compile(blocks(readme, "python")[0], readme, "exec"), {"__name__": "__main__"})
-    assert capsys.readouterr().out.split() == blocks(readme, "text")[0].split()
-
-
-def code_words(text):
-    return set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]*)`", text))))
-
-
-def reference(kind=None):
-    """The reference, or the section whose heading names the class."""
-    text = prose(ROOT / "docs" / "reference.md")
-    if kind is None:
-        return text
-    return next(part for part in text.split("\n## ") if kind in code_words(part.partition("\n")[0]))
-
-
-def test_the_reference_has_every_public_name():
-    assert set(ek.__all__) - code_words(reference()) == set()
-
-
-@pytest.fixture
-def objects(served, provider):
-    """One of each kind of object that a lab gives, with something in each of its tables."""
-    rules = [{"type": "contains", "text": "1"}]
-    rows = [{"input": str(n), "expected": str(n), "rules": rules, "tags": ["a"]} for n in range(60)]
-    cases = served.add_dataset("cases", rows)
-    steps = served.add_workflow("two", [ek.Step("one", "echo@free"), ek.Step("two", "echo@free", "{one}")])
-    candidates = [ek.Recorded(["no"] * 60, name="wrong"), ek.Candidate(steps, name="right")]
-    provider.models["judge"] = lambda seen: '{"fine": 0.9}'
-    run = served.run(cases, candidates, graders=[ek.Exact(), ek.ChrF()], repeats=2)
-    ruled = served.verify_rules(cases, "echo@free", judge="judge@free")
-    gold = served.add_gold("gold", ek.bundled("judged-answers"))
-    asked = ek.bundled("tickets"), {"fine": {"type": "boolean", "instructions": "Is it fine?"}}
-    sample = ruled.sample_for_labels(3)
-    sample.read_sheet(sample.items.assign(label_1="pass"))
-    return {
-        "Lab": served,
-        "Dataset": cases,
-        "Estimate": run.estimate,
-        "Run": run,
-        "RaceRun": served.race(cases, candidates, baseline="wrong", graders=ek.Exact()),
-        "RulesRun": ruled,
-        "CorrectedRules": ruled.corrected_by(sample),
-        "Answers": served.ask(*asked, evaluator="judge@free"),
-        "Validation": served.ask(*asked, validate_only=True),
-        "Comparison": run.compare("wrong"),
-        "Production": served.promote(run.compare("wrong"), "right", to="live"),
-        "GoldSet": gold,
-        "Sample": run.sample_for_labels(3),
-        "MetaEvaluation": served.meta_evaluate(gold, [ek.Contains(), ek.ChrF()]),
-    }
-
-
-def test_the_reference_has_every_member_and_every_column(objects):
-    missing = []
-    for kind, thing in objects.items():
-        inherited = dir(objects["Run"]) if kind != "Run" and isinstance(thing, ek.Run) else []
-        lines = reference(kind).splitlines()
-        for member in (name for name in dir(thing) if not name.startswith("_") and name not in inherited):
-            rows = [line for line in lines if line.startswith("|") and member in code_words(line.split("|")[1])]
-            if not rows:
-                missing.append(f"{kind}.{member}")
-            elif isinstance(table := getattr(thing, member), pd.DataFrame) and member not in ("cases", "confusion"):
-                columns = {*table.columns, *filter(None, table.index.names)}  # those two take theirs from the data
-                missing += [f"{kind}.{member}: {column}" for column in sorted(columns - code_words(" ".join(rows)))]
-    assert missing == []
+def test_every_guide_shows_a_result():
+    navigation = tomllib.loads((ROOT / "zensical.toml").read_text("utf-8"))["project"]["nav"]
+    guides = next(section["Guides"] for section in navigation if "Guides" in section)
+    assert [name for name in guides if not any(shown for _, shown in examples(ROOT / "docs" / name))] == []

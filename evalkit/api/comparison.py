@@ -113,7 +113,7 @@ class Comparison(Displayed):
 
     @property
     def results(self) -> pd.DataFrame:
-        """A copy of the table that was compared, with one row a score."""
+        """A copy of the table that was compared. From a lab, it has the columns of `Run.results`."""
         return self.findings.results.frame.copy()
 
     @property

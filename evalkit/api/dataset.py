@@ -113,7 +113,7 @@ def bundled_folder(name: str) -> Path:
 
 
 def bundled(name: str) -> Path:
-    """The path of a dataset that comes with evalkit, to give to `Lab.add_dataset`."""
+    """The path of a dataset that comes with evalkit. An unknown `name` raises an error that lists them all."""
     paths = {path.stem: path for path in sorted(bundled_folder("datasets").iterdir()) if path.stem != "README"}
     if name not in paths:
         raise not_found("bundled dataset", name, paths)

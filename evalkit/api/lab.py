@@ -157,7 +157,7 @@ class Lab(Displayed):
         return self.get_dataset(dataset)
 
     def add_workflow(self, name: str, workflow: Any) -> Workflow | Committee:
-        """Saves a workflow or committee, given as itself, its JSON form or a JSON file."""
+        """Saves a `workflow` or committee for use by `name`. Give it as itself, its JSON form or a JSON file."""
         read = read_workflow(workflow)
         _check_storable(name, read)
         named.save(self._store, "workflows", name, read.form())
@@ -195,22 +195,31 @@ class Lab(Displayed):
         return candidate
 
     def add_gold(self, name: str, source: Any, *, draft: bool = False, sheet: str | int | None = None) -> GoldSet:
-        """Seals judged outputs from a file, table, labelled sample or gold set. A `draft` takes labels first."""
+        """Stores judged outputs as a sealed gold set. Other content under the same name makes a new version.
+
+        Args:
+            name: What to call it.
+            source: A table or its file, a WMT MQM file, pairwise preferences, a labelled sample or another gold set.
+            draft: Leaves it open for labels until `seal`. The same call returns the same draft. With other outputs it
+                makes a new version, which keeps the labels of the items whose texts are unchanged. A draft of
+                `run.results` takes the outputs and leaves the grades.
+            sheet: A workbook's sheet, by name or position.
+        """
         return add_gold(self._store, name, source, draft=draft, sheet=sheet)
 
     def get_gold(self, gold: GoldSet | str | int, *, version: int | None = None) -> GoldSet:
-        """A gold set's latest version, or the `version` given."""
+        """The latest version of the set named `gold`, or the `version` given."""
         return GoldSet(self._store, gold, version)
 
     def get_dataset(self, dataset: Dataset | str | int, *, version: int | None = None) -> Dataset:
-        """The current version of that name, the version with that id, or the `version` given."""
+        """The current version of a `dataset` given by name, the version with that id, or the `version` given."""
         found = Dataset(self._store, dataset)
         if version is None:
             return found
         return Dataset(self._store, datasets.numbered(self._store, found.name, version).id)
 
     def get_candidate(self, candidate: Any) -> Candidate:
-        """A saved candidate, workflow or production if one has that name, and else what `Candidate` makes of it."""
+        """The saved `candidate`, workflow or production of that name, or else what `Candidate` makes of it."""
         if isinstance(candidate, Candidate):
             return candidate
         if isinstance(candidate, str) and candidate not in named.forms(self._store, "candidates"):
@@ -223,12 +232,12 @@ class Lab(Displayed):
         return Candidate(candidate)
 
     def get_workflow(self, workflow: str | int) -> Workflow | Committee:
-        """A saved workflow or committee."""
+        """A saved `workflow` or committee."""
         row = named.find(self._store, "workflows", workflow)
         return read_workflow({**orjson.loads(row["form"]), "name": row["name"]})
 
     def get_run(self, run: Run | str | int) -> Run:
-        """A stored run of any kind."""
+        """A stored `run` of any kind."""
         if isinstance(run, Run):
             if run._store.path != self._store.path:
                 raise InputError(f"Run {run.id} belongs to the lab in {run._store.folder}, not to this one.")
@@ -239,11 +248,17 @@ class Lab(Displayed):
     def get_meta_evaluation(
         self, run: Run | str | int, *, positive: str | None = None, confidence: float = 0.95
     ) -> MetaEvaluation:
-        """The measures of a run that `meta_evaluate` made, which explains the options."""
+        """The measures of a stored `run` of checkers. The options are those of `meta_evaluate`."""
         return measure(self._store, self.get_run(run), positive=positive, confidence=confidence)
 
     def get_production(self, name: str | int, *, version: int | None = None, functions: Any = ()) -> Production:
-        """The current version, or an earlier one. If it is a function, a new process gives it in `functions`."""
+        """A production's current version, or an earlier one.
+
+        Args:
+            name: The name that it was promoted to.
+            version: Which one, from 1.
+            functions: Its function or tools, if it has any. A lab stores no code, so a new process gives them again.
+        """
         if not isinstance(name, str) or (name.isdecimal() and name not in promotions.names(self._store)):
             row = named.find(self._store, "promotions", int(name) if isinstance(name, str) else name)
             name, version = row["name"], row["version"] if version is None else version
@@ -272,7 +287,10 @@ class Lab(Displayed):
     # Deleting
 
     def delete_dataset(self, dataset: Dataset | str | int, *, confirm: str | None = None) -> None:
-        """Deletes every version, with its runs and results. Spend, without its texts, and promotions stay."""
+        """Deletes every version of `dataset` with its runs and results, given `confirm="delete"`.
+
+        Promotions stay on record, and so does spend, without its texts.
+        """
         self._store.require_writable()
         name = self.get_dataset(dataset).name
         if halves := [half for half in (f"{name}/dev", f"{name}/test") if datasets.versions(self._store, half)]:
@@ -285,14 +303,14 @@ class Lab(Displayed):
         runs.delete_dataset(self._store, name)
 
     def delete_gold(self, gold: GoldSet | str | int, *, confirm: str | None = None) -> None:
-        """Deletes every version, sealed or not, with the meta-evaluations against it, given `confirm="delete"`."""
+        """Deletes every version of `gold`, with the meta-evaluations against it, given `confirm="delete"`."""
         self._store.require_writable()
         name = self.get_gold(gold).name
         _confirmed(confirm, f"the gold set {name!r}, with its labels and meta-evaluations")
         runs.delete_gold(self._store, name)
 
     def delete_run(self, run: Run | str | int, *, confirm: str | None = None) -> None:
-        """Deletes a run and its results, given `confirm="delete"`. Its spend stays on record."""
+        """Deletes a `run` and its results, given `confirm="delete"`. Its spend stays on record."""
         self._store.require_writable()
         run_id = self.get_run(run).id
         _confirmed(confirm, f"run {run_id}, with its results")
@@ -301,22 +319,27 @@ class Lab(Displayed):
         self._store.compact()
 
     def delete_endpoint(self, endpoint: str | int) -> None:
-        """Deletes an endpoint. The runs that used it stay."""
+        """Deletes an `endpoint`. The runs that used it stay."""
         named.delete(self._store, "endpoints", endpoint)
 
     def delete_candidate(self, candidate: str | int) -> None:
-        """Deletes a saved candidate. The runs that used it stay."""
+        """Deletes a saved `candidate`. The runs that used it stay."""
         named.delete(self._store, "candidates", candidate)
 
     def delete_workflow(self, workflow: str | int) -> None:
-        """Deletes a saved workflow. The runs that used it stay."""
+        """Deletes a saved `workflow`. The runs that used it stay."""
         named.delete(self._store, "workflows", workflow)
 
     # Listing
 
     @property
     def endpoints(self) -> pd.DataFrame:
-        """Each server's `id` and `name`, when it was `updated`, and the settings that `add_endpoint` gave it."""
+        """A row for each server.
+
+        Columns:
+            id, name, updated: What identifies it, and when it last changed.
+            url, protocol, api_key_env, price, models: What `add_endpoint` was given.
+        """
         return named.listing(self._store, "endpoints", ["url", "protocol", "api_key_env", "price", "models"])
 
     @property
@@ -326,24 +349,36 @@ class Lab(Displayed):
 
     @property
     def golds(self) -> pd.DataFrame:
-        """Each version of each gold set: its `status` (draft or sealed), its `items`, and how many are `labelled`."""
+        """A row for each version of each gold set.
+
+        Columns:
+            id, name, version, hash, updated: What identifies it, and when it last changed.
+            status: "draft" or "sealed".
+            items, labelled: How many outputs it has, and how many of them have a label.
+        """
         return labels.listing(self._store)
 
     @property
     def candidates(self) -> pd.DataFrame:
-        """Each saved candidate, with a workflow's `steps` or a committee's `members`."""
+        """Each saved candidate's `id`, `name` and `steps` (a committee's `members`), and when it was `updated`."""
         return named.listing(self._store, "candidates", ["steps", "members"])
 
     @property
     def workflows(self) -> pd.DataFrame:
-        """Each saved workflow with its `steps`, and each committee with its `members`."""
+        """Each saved workflow's `id`, `name` and `steps` (a committee's `members`), and when it was `updated`."""
         return named.listing(self._store, "workflows", ["steps", "members"])
 
     @property
     def runs(self) -> pd.DataFrame:
-        """Each run's `kind`, `dataset`, `status`, `stop_reason`, `notes` and times, and its USD.
+        """A row for each run.
 
-        Those are its `budget`, and its `cost`, which is what is known to be `spent` plus what is `at_risk`.
+        Columns:
+            id, name, notes, started_at, finished_at: What identifies it, your words on it, and its times.
+            kind: "run", "race", "rules", "ask", "meta" or "regrade".
+            dataset, dataset_id: Its cases.
+            status, stop_reason: How it stands, and why it did not complete.
+            budget, spent, at_risk, cost: In USD: its cap, its known spend, the worst case of what is not known, and
+                the sum of those two.
         """
         return runs.listing(self._store)
 
@@ -354,16 +389,35 @@ class Lab(Displayed):
 
     @property
     def promotions(self) -> pd.DataFrame:
-        """Each promotion and roll-back (`action`), with the comparison behind it and whether it is `current`."""
+        """A row for each promotion and roll-back. They outlive the runs behind them.
+
+        Columns:
+            id, name, version, current: The record, the production's version, and whether that is in use now.
+            action, at: "promote" or "roll back", and when.
+            candidate, baseline, dataset, margin: What was compared, on which cases, and what it had to clear.
+            verdict, n, delta, low, high, reason: What was found; see `Comparison.table`.
+        """
         return promotions.listing(self._store)
 
     @property
     def quality(self) -> pd.DataFrame:
-        """For each model and endpoint, the primary mean of its latest completed plain run, from 0 to 1."""
+        """How well each model did on each endpoint, in its latest completed plain run.
+
+        Only a candidate written "model@endpoint" counts, with or without a prompt; of two in one run, the one with
+        fewer settings. Workflows of several steps, races, rules runs and runs with a `limit` do not. A failed request
+        or a truncated reply counts as the worst score. A grader's errors do not count against the endpoint, and a run
+        with no score at all leaves the earlier measurement standing.
+
+        Columns:
+            model, endpoint: What was measured.
+            quality: The primary grader's weighted mean, scaled so that 0 is worst and 1 is best. TER is scaled from
+                100 to 0, and a function with no declared range over all the scores that it gave in these runs.
+            run_id, dataset: Where. Qualities are comparable only as far as their datasets and graders are.
+        """
         return routing.quality(self._store)
 
     def history(self, dataset: Dataset | str | int) -> History:
-        """What has been tried on every version of a dataset, with a row for each run, candidate and grader.
+        """What has been tried on every version of `dataset`, with a row for each run, candidate and grader.
 
         Columns:
             run_id, started_at, notes: The run.
@@ -662,9 +716,14 @@ class Lab(Displayed):
         executor: Any = None,
         replay_uncertain: bool | None = None,
     ) -> Run:
-        """Does what is missing or failed. `budget` is the new total. A new process gives its `functions` again.
+        """Does what is missing or failed, and pays only for what has no reply.
 
-        Requests whose outcome is unknown are sent again, but typed questions only with `replay_uncertain=True`.
+        Args:
+            run: The run to go on with.
+            budget: The new total, in USD.
+            functions: The run's functions. A lab stores no code, so a new process gives them again.
+            replay_uncertain: Whether typed questions whose outcome is unknown are sent again, as other requests
+                always are. The other arguments are those of `run`.
         """
         self._store.require_writable("run")
         resumed = self.get_run(run)
@@ -730,20 +789,42 @@ class Lab(Displayed):
         return compare_runs([run._read() for run in chosen], baseline, options, candidates)
 
     def promote(self, comparison: Comparison, candidate: Any, *, to: str) -> Production:
-        """Makes `candidate` the next version of `to`, or raises `PromotionRefused` with the reasons."""
+        """Makes a candidate the next version of a production, or raises `PromotionRefused` with the reasons.
+
+        Args:
+            comparison: The evidence. It is computed again from the stored results, and kept with the version.
+            candidate: One of its challengers.
+            to: The production's name.
+
+        Example:
+            support = lab.promote(run.compare("big@gpu", margin=-0.02), "small@gpu", to="support")
+        """
         if not isinstance(comparison, Comparison):
             raise PromotionRefused(promotion.NOT_THIS_LABS)
         promotion.promote(self._store, comparison._entrants, comparison.findings.options, candidate, to)
         return self.get_production(to)
 
     def roll_back(self, name: str | int) -> Production:
-        """Goes back to the version that the current one replaced. Both stay on record."""
+        """Returns the production `name` to the version that its current one replaced. Both stay on record."""
         name = self.get_production(name).name
         promotion.roll_back(self._store, name)
         return self.get_production(name)
 
     def route(self, model: str, *, sort: str = "quality", min_quality: float | None = None) -> pd.DataFrame:
-        """A model's endpoints in order, with `quality` and `price` (input plus output, per million tokens)."""
+        """A model's endpoints, in the order for your application to try them.
+
+        They are those that name the model in `models=` or `price=`, and those on which a run has used it.
+
+        Args:
+            model: Its name, without an endpoint.
+            sort: "price" puts the cheapest first, and an unknown price last. "quality" then reorders the measured
+                ones, best first, among their own places.
+            min_quality: Removes the endpoints measured below it, and never an unmeasured one.
+
+        Columns:
+            endpoint, quality: As in `Lab.quality`.
+            price: Input plus output, in USD per million tokens.
+        """
         return routing.route(self._store, model, sort, min_quality)
 
     def launcher(self) -> Launcher:

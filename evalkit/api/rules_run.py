@@ -48,7 +48,14 @@ class RulesRun(Run):
 
     @property
     def effect(self) -> Effect | Effects:
-        """Each arm against `hidden`, by example and by rule. With several candidates, each against its own."""
+        """Each arm against `hidden`, by example and by rule. With several candidates, each against its own.
+
+        It is a `Comparison` whose table adds the examples that each arm `fixed` and `broke`, with three more tables.
+        `rules` and `by_tag` have the rules `fixed` and `broke`, the `baseline_rate` and `pass_rate`, their `delta` with
+        its `low`, `high` and `p_value`, and the counts of `rules` and `examples`. `changes` has each changed verdict:
+        its `arm`, `case_id`, `repeat` and `rule`, the `change`, the rule's `text` and the judge's `reason`. With
+        several candidates it has these tables for all, and `effect[name]` is one's comparison.
+        """
         return self.effect_against(HIDDEN)
 
     def effect_against(self, arm: str) -> Effect | Effects:

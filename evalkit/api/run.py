@@ -41,7 +41,7 @@ class Run(Displayed):
     """Candidates' outputs and grades on one version of a dataset. It is read afresh, so it is true while it runs.
 
     Attributes:
-        id, name, kind, started_at: What identifies it.
+        id, name, kind, started_at: What identifies it. `kind` is "run", "race", "rules", "ask", "meta" or "regrade".
 
     Example:
         run = lab.run(dataset, ["big@gpu", "small@gpu"], graders=ek.Exact(), budget=1)
@@ -119,7 +119,10 @@ class Run(Displayed):
 
     @property
     def progress(self) -> Progress | None:
-        """How far it has come, while it runs in this process."""
+        """How far it has come while it runs in this process, and otherwise None.
+
+        It has `done`, `total`, `errors`, `spent`, `budget`, `seconds_left` and a `note`.
+        """
         execution = active.get((self._store.path, self.id))
         return execution.progress() if execution else None
 
@@ -132,6 +135,7 @@ class Run(Displayed):
             score, passed, reason, detail: The grade, why it was given, and what else the grader found.
             output, finish_reason, cost, latency_s: The candidate's text, how it ended, and its USD and seconds.
             weight: The case's weight in means.
+            lower_is_better: Each grader's direction, if that holds for any of them.
         """
         return self._read().results()
 
@@ -143,6 +147,7 @@ class Run(Displayed):
             output, reasoning: The text, and the thinking that came before it.
             finish_reason, cost, latency_s: How it ended, and its USD and seconds.
             status, reason: "answered", "not_run" or the kind of error, and what went wrong.
+            data: What a function returned beside its text, if any did.
         """
         return self._read().outputs()
 
@@ -172,12 +177,15 @@ class Run(Displayed):
             floor, ceiling: The mean if every missing score were the lowest, and the highest.
             cost: USD for the candidate's outputs, without judges.
             corpus, signature: For chrF, BLEU and TER, the corpus score and its settings.
+            machine_references: The share of the references that a machine filled in, if any.
         """
         return self._read().scores
 
     @property
     def regressions(self) -> pd.DataFrame:
         """Each `candidate` and `grader` whose mean is worse than in its last run on these cases.
+
+        That is the last completed plain run with the same candidate's name and grader, over the cases both scored.
 
         Columns:
             previous, current, delta: The two means, and the loss as a negative number.
@@ -188,19 +196,29 @@ class Run(Displayed):
 
     @property
     def requests(self) -> pd.DataFrame:
-        """A row for each request that was sent, retries included.
+        """A row for each request that was sent, retries included. Reused replies are not listed.
 
         Columns:
-            run_id, candidate, case_id, repeat, role, step: What it was for.
+            run_id, candidate, case_id, repeat, role, step: What it was for. The role is "candidate" or "judge".
             model, endpoint, answered_by: Who was asked, and the model that the server said had answered.
-            started_at, latency_s, status, finish_reason, error: How it went.
+            started_at, latency_s, finish_reason, error: How it went.
+            status: "ok", "error", "in_flight", "uncertain" (it may have been billed) or "unsent" (it was logged, and
+                the run stopped before it went).
             input_tokens, output_tokens, cost, estimated: What it cost, and whether that is a worst case.
         """
         return runs.requests(self._store, self.id)
 
     @property
     def missions(self) -> pd.DataFrame:
-        """The audit trail of workflows and committees: each step's prompt, reply and spend, by example."""
+        """The audit trail of workflows and committees, with a row for each request, stored as it is made.
+
+        Columns:
+            candidate, case_id, repeat: The example that it was for.
+            step: A workflow's step, or a committee's "draft 1", "verify draft 1", "chair 1" and so on.
+            model, endpoint, started_at: Who was asked, and when.
+            prompt, reply: The messages sent, and the text that came back.
+            status, cost: How it ended, and its USD.
+        """
         steps = runs.requests(self._store, self.id, texts=True).dropna(subset="step")
         steps = steps.sort_values(["candidate", "case_id", "repeat"], kind="stable").reset_index(drop=True)
         columns = "candidate case_id repeat step model endpoint status prompt reply cost started_at".split()
@@ -215,12 +233,16 @@ class Run(Displayed):
             text, tags: The rule's wording, and its own and its example's tags.
             judged: Whether the judge was asked, which it is not about an empty output or an echo.
             shown: Whether the candidate was shown this rule.
+            arm: In a rules run, the arm. There, `candidate` is left out unless there are several.
         """
         return Verdicts(self._read()).rules
 
     @property
     def by_rule(self) -> pd.DataFrame:
-        """How many of `rules` `passed`, `failed` and were `unreadable`, and the `pass_rate`, by the rule's `text`."""
+        """How many of `rules` `passed`, `failed` and were `unreadable`, and the `pass_rate`.
+
+        It has a row for each `candidate`, or `arm`, and each rule's `text`.
+        """
         return Verdicts(self._read()).by_rule
 
     @property
@@ -230,7 +252,15 @@ class Run(Displayed):
 
     @property
     def bias(self) -> pd.DataFrame:
-        """How far pairwise judges were swayed by the order and the length of what they read."""
+        """How far pairwise judges were swayed by the order and the length of what they read.
+
+        Columns:
+            candidate, grader, pairs: Whose outputs, which judge, and how many pairs it decided. Ties count half.
+            consistent: The share of pairs with the same verdict in both orders. An even-handed judge has 1.
+            first_wins, first_low, first_high: The share of verdicts for the output shown first, and its interval.
+                An even-handed judge has 0.5.
+            longer_wins, longer_low, longer_high: The same for the longer output.
+        """
         return bias(self.results)
 
     def show(self, case_id: str | int, candidate: str | None = None, *, repeat: int | None = None) -> View:
@@ -268,7 +298,14 @@ class Run(Displayed):
         return class_scores(label_results(self._read()))
 
     def sample_for_labels(self, n: int, *, seed: int = 0) -> Sample:
-        """A blind random sample of outputs, for people to label."""
+        """A blind random sample for people to label: each candidate's output for some cases, shuffled.
+
+        Outputs that failed are left out. With repeats, the first answered one is shown.
+
+        Args:
+            n: How many cases. A larger `n` adds to a smaller one's sample.
+            seed: Another gives another sample.
+        """
         return Sample(self._read(), n, seed)
 
     def plot(
@@ -279,17 +316,22 @@ class Run(Displayed):
         candidate: str | None = None,
         ax: Axes | None = None,
     ) -> Axes:
-        """`"scores"` with intervals, `"cost"` against quality, or the `"history"` of runs up to this one.
+        """Draws the run, and gives the matplotlib axes.
 
-        A race starts with `"race"`, its progress, and a rules run with `"arms"`, shown against hidden.
-        With a `Label` grader, `"confusion"` shows which classes `candidate`, by default the first, mixes up.
+        Args:
+            kind: "scores" with 95% intervals; "cost" of 1,000 outputs against quality; the "history" of the last 30
+                runs with the same cases and grader; or, with a `Label` grader, "confusion". A race starts with
+                "race", each mean at each look, and a rules run with "arms", shown against hidden.
+            grader: By default the primary.
+            candidate: Whose confusion to show, by default the first's.
+            ax: The axes to draw on, by default those of a new figure.
         """
         if kind == "confusion" or candidate is not None:
             return draw(confusion_plot(self._read(), grader, candidate), kind, ax)
         return draw(self._plots(grader), kind, ax)
 
     def report(self, path: str | os.PathLike[str]) -> Path:
-        """Writes one self-contained HTML file: the findings, then every case."""
+        """Writes one self-contained HTML file at `path`: the findings, then every case."""
         return self._report().write(path)
 
     def write_document(

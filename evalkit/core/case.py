@@ -81,7 +81,7 @@ class Case:
     @property
     def input_messages(self) -> list[Message]:
         """The input as a new list of chat messages. The case's `images` go with the user's last one."""
-        messages = [{"role": "user", "content": self.input}] if isinstance(self.input, str) else list(self.input)
+        messages = [{"role": "user", "content": self.input}] if isinstance(self.input, str) else list(self.input or [])
         return with_images(messages, images_in(self._columns))
 
     @property

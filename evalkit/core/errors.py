@@ -11,7 +11,7 @@ class EvalkitError(Exception):
 
 
 class InputError(EvalkitError, ValueError):
-    """A file, case, option or definition cannot be used as given."""
+    """A file, case, option or definition cannot be used as given. It is also a `ValueError`."""
 
 
 class UnknownOption(InputError, TypeError):
@@ -19,7 +19,7 @@ class UnknownOption(InputError, TypeError):
 
 
 class NotFound(EvalkitError, LookupError):
-    """Nothing has that name or id."""
+    """Nothing has that name or id. It is also a `LookupError`."""
 
 
 class RunRefused(EvalkitError):

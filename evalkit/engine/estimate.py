@@ -29,7 +29,15 @@ _FEWEST_CASES = 30
 
 @dataclass(repr=False)
 class Estimate(Displayed):
-    """What a run would cost, in USD, and what its cases could settle. `Lab.estimate` makes one."""
+    """What a run would cost, in USD, and what its cases could settle. `Lab.estimate` makes one.
+
+    Attributes:
+        cases: How many the run has.
+        candidates: The rows of `table`, as dicts.
+        open_ended: Whether a function takes `gateway`, which makes the worst case infinite.
+        set_aside: What must be left of the budget for the dearest request to be sent.
+        budget, margin, pilot, span: What it was planned with. `span` is the width of the primary grader's range.
+    """
 
     cases: int
     span: float
@@ -41,11 +49,10 @@ class Estimate(Displayed):
     margin: float | None = None
     pilot: Pilot | None = field(default=None, compare=False)
     set_aside: float = 0.0
-    """The least that has to be left of the budget for the dearest request to be sent."""
 
     @property
     def table(self) -> pd.DataFrame:
-        """By candidate, with its judging: `requests expected worst_case`."""
+        """Each `candidate`'s `requests`, and their `expected` and `worst_case` USD, with its judging."""
         return pd.DataFrame(self.candidates)
 
     @property

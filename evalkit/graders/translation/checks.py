@@ -29,6 +29,7 @@ class Check(Grader):
     """Passes an output in which it finds no fault. A blank output never passes."""
 
     def fault(self, case: Case, source: str, output: str) -> str:
+        """What is wrong with the output, or an empty text if it passes."""
         raise NotImplementedError
 
     def grade(self, case: Case, output: str) -> Grade:
@@ -40,6 +41,7 @@ class VariantCheck(Check):
     """Checks each plural form or other variant of the output against the source's text for it."""
 
     def fault_in(self, case: Case, source: str, variant: Variant) -> str:
+        """What is wrong with one plural form of the output, or an empty text if it passes."""
         raise NotImplementedError
 
     def fault(self, case: Case, source: str, output: str) -> str:

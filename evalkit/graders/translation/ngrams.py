@@ -91,4 +91,5 @@ def chrf(counts: Floats) -> Floats:
 
 
 def ter(counts: Floats) -> Floats:
+    """Edits for each 100 words of the references."""
     return 100 * _ratio(counts[..., 0], counts[..., 1])
