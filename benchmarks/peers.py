@@ -33,28 +33,34 @@ OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK
 
 
 def python_for(script):
-    peer = script.removeprefix("with_")
+    peer = script.partition("_")[2]
     if peer not in PACKAGES:
         return sys.executable
     folder = HERE / ".peers" / peer
     python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"
     if not (folder / "ready").exists():
-        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *PACKAGES[peer]], check=True)
+        uv = [sys.executable, "-m", "uv", "--quiet"]
+        subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, folder], check=True)
+        subprocess.run([*uv, "pip", "install", "--compile-bytecode", "--python", python, *PACKAGES[peer]], check=True)
         (folder / "ready").touch()
     return python
 
 
-def rates(script, arguments, cases, url, in_flight):
-    """Cases a second of `cpu` time and of `wall` time."""
-    command = [python_for(script), HERE / "harnesses" / f"{script}.py", url, str(cases), str(in_flight), *arguments]
+def printed_by(script, *arguments):
+    """The two figures that a harness prints last, which are NaN if it fails."""
+    command = [python_for(script), HERE / "harnesses" / f"{script}.py", *map(str, arguments)]
     with tempfile.TemporaryDirectory() as folder:
         ended = subprocess.run(command, cwd=folder, env=os.environ | OFFLINE, capture_output=True, text=True)
     if ended.returncode:
-        print(f"{script} failed with {in_flight} in flight: {ended.stderr[-500:]}", file=sys.stderr)
-        return {"cpu": float("nan"), "wall": float("nan")}
-    *_, cpu, wall = ended.stdout.split()
-    return {"cpu": float(cpu), "wall": float(wall)}
+        print(f"{script} failed with {arguments}: {ended.stderr[-500:]}", file=sys.stderr)
+        return [float("nan")] * 2
+    return [float(figure) for figure in ended.stdout.split()[-2:]]
+
+
+def rates(script, arguments, cases, url, in_flight):
+    """Cases a second of `cpu` time and of `wall` time."""
+    cpu, wall = printed_by(script, url, cases, in_flight, *arguments)
+    return {"cpu": cpu, "wall": wall}
 
 
 def main(rounds=3):

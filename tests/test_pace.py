@@ -66,6 +66,8 @@ async def drive(requests, at_once, *, queues=False, spread=0.0, per_second=1e9, 
     ("requests", "server", "most_seconds"),
     [
         (3000, {"at_once": 400}, 13),
+        (3000, {"at_once": 260}, 1.35 * 12),
+        (3000, {"at_once": 520}, 12),
         (3000, {"at_once": 400, "queues": True}, 13),
         (800, {"at_once": 8}, 1.1 * 100),
         (800, {"at_once": 8, "queues": True}, 1.1 * 100),

@@ -10,6 +10,7 @@ from evalkit.gateway.endpoints import Endpoint
 from evalkit.gateway.exchange import Fault, RequestFailed
 
 FIRST_LIMIT = 32
+_LONGEST_STEP = 192  # in one round, since all that a step takes past a server's edge is refused
 _SLOW_GAIN = 1 / 24  # each refusal takes one off the limit, so 4% of requests are refused at a server's edge
 _TRICKLE_GAIN = 2 / 3
 _CALM_REPLIES = 48
@@ -47,8 +48,9 @@ class Cohort:
 class Throttle:
     """Keeps to an endpoint's stated rates, and finds its unstated limit.
 
-    The limit doubles with each round of replies until the endpoint pushes back: by refusing, by saying in its headers
-    that little is left, or by queueing. From then on it creeps up, and doubles again only after a calm spell.
+    The limit doubles with each round of replies, by at most `_LONGEST_STEP`, until the endpoint pushes back: by
+    refusing, by saying in its headers that little is left, or by queueing. From then on it creeps up, and doubles
+    again only after a calm spell.
     """
 
     def __init__(self, endpoint: Endpoint, fixed: int | None, on_wider: Callable[[], None]) -> None:
@@ -109,7 +111,7 @@ class Throttle:
         gain = 1.0
         if near_limit or self._queued or self._slow_replies > 0:
             gain = _TRICKLE_GAIN if self._trickling >= 2 and not near_limit else _SLOW_GAIN
-        self.limit = min(self._most, self.limit + gain)
+        self.limit = min(self._most, self.limit + min(gain, _LONGEST_STEP / self.limit))
         self._on_wider()
 
     def failed(self, failure: RequestFailed) -> None:
