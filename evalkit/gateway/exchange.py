@@ -191,6 +191,7 @@ class Fault(Enum):
     REJECTED = auto()  # this request will never work, though others may
     TRANSIENT = auto()
     TIMED_OUT = auto()
+    LOST = auto()  # a long reply may have been paid for, and did not arrive
     RATE_LIMITED = auto()
     LOADING = auto()  # the server is up, and its model is not yet
     UNREACHABLE = auto()

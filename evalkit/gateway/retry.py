@@ -9,6 +9,7 @@ from evalkit.gateway.exchange import Fault, RequestFailed
 MOST_ATTEMPTS = {
     Fault.TRANSIENT: 6,
     Fault.TIMED_OUT: 3,
+    Fault.LOST: 2,
     Fault.RATE_LIMITED: 16,
     Fault.UNREACHABLE: 7,
     Fault.LOADING: 100,

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 
 class Timeouts:
-    """Those of one endpoint. A request's starts again when one that was sent ahead of it is answered."""
+    """Those of one endpoint. A request's starts again when it, or one sent ahead of it, is heard from."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -15,15 +15,24 @@ class Timeouts:
         self._loop = asyncio.get_running_loop()
 
     @asynccontextmanager
-    async def start(self) -> AsyncIterator[None]:
+    async def start(self) -> AsyncIterator[asyncio.Timeout]:
         async with asyncio.timeout(self._seconds) as timeout:
             self._started[timeout] = self._loop.time()
             try:
-                yield
+                yield timeout
             finally:
                 began = self._started.pop(timeout)
         now = self._loop.time()
         if now - began > self._slack:  # a quick reply shows no queue
-            for other, start in self._started.items():
-                if start > began - self._slack and not other.expired():
-                    other.reschedule(now + self._seconds)
+            self._restart(began, now)
+
+    def heard(self, timeout: asyncio.Timeout) -> None:
+        """A part of a streamed reply has come."""
+        now = self._loop.time()
+        if now + self._seconds - (timeout.when() or 0) > self._slack:  # not for every token
+            self._restart(self._started[timeout], now)
+
+    def _restart(self, began: float, now: float) -> None:
+        for timeout, start in self._started.items():
+            if start > began - self._slack and not timeout.expired():
+                timeout.reschedule(now + self._seconds)
