@@ -1,5 +1,6 @@
 """Races through the lab. Their error rates and savings are in test_race_rule.py."""
 
+import asyncio
 import json
 import sqlite3
 from contextlib import closing
@@ -7,10 +8,13 @@ from contextlib import closing
 import numpy as np
 import pandas as pd
 import pytest
+from provider import completion
 from scipy.stats import norm
+from simulations import race_grid as grid
 
 import evalkit as ek
 from evalkit.cli import main
+from evalkit.engine.plan import shuffled
 
 ACCURACIES = {"base": 0.7, "poor": 0.55, "same": 0.7, "best": 0.82}
 
@@ -41,6 +45,22 @@ def test_a_race_finds_the_winner_early_and_can_be_promoted_from(served, provider
     assert served.promote(run.compare(), "best", to="answers").version == 1
     with pytest.raises(ek.InputError, match="race was run for"):
         run.compare("poor")
+
+
+def test_models_with_default_settings_are_asked_for_exactly_the_cases_that_the_rule_asks_for(served, provider, numbers):
+    scores = grid.shared_difficulty([0.84, 0.82, 0.75, 0.6], 600, np.random.default_rng(2))
+
+    async def answer(seen):
+        await asyncio.sleep(int(seen.prompt) % 5 / 1000)  # so that replies overtake each other
+        return seen.prompt if scores[int(seen.model), int(seen.prompt)] else "no"
+
+    provider.models |= dict.fromkeys("01234", answer)
+    run = served.race(numbers(600), [f"{row}@paid" for row in "01234"], baseline="0@paid", graders=ek.Exact(), budget=9)
+    order = shuffled(600, seed=0)
+    rule = grid.race(scores[:, order])
+    assert run.winner == f"{rule.winner}@paid" and len(set(rule.given)) > 2
+    for row, given in enumerate(rule.given):
+        assert sorted(int(seen.prompt) for seen in provider.asked(str(row))) == sorted(order[:given])
 
 
 def test_a_race_with_no_better_candidate_has_no_winner(race):
@@ -147,6 +167,35 @@ def test_the_cheapest_that_is_good_enough_wins_and_says_what_it_saves(served, pr
     assert run.outputs["candidate"].value_counts()[["medium@medium", "huge@huge"]].tolist() == [20, 20]
     assert run.compare().table["promotable"].sum() == 1 and "cost no less" in run.compare()["huge@huge"].reason
     assert served.promote(run.compare(), run.winner, to="answers").version == 1
+
+
+def test_a_warm_cache_does_not_choose_the_cheapest(served, provider, priced):
+    def from_the_cache(seen, answer=provider.models["medium"]):
+        reply = completion(answer(seen), input_tokens=20, output_tokens=0)
+        reply["usage"]["prompt_tokens_details"] = {"cached_tokens": 20}
+        return reply
+
+    provider.models["medium"] = from_the_cache
+    served.add_endpoint("medium", provider.url, price=ek.Price(input=5, output=10, cached_input=0.5))
+    run = served.race("numbers", priced, baseline="big@big", goal="cheapest", graders=ek.Exact(), budget=1)
+    billed = run.outputs.groupby("candidate")["cost"].mean()
+    assert billed["medium@medium"] < billed["small@small"]
+    assert (run.winner, run.saving) == ("small@small", pytest.approx(0.16))
+
+
+@pytest.mark.parametrize("through_a_function", [False, True])
+def test_the_price_of_reused_replies_does_not_choose_the_cheapest(served, provider, priced, through_a_function):
+    def asks_small(case, gateway):
+        return gateway.chat("small@small", [{"role": "user", "content": case.input}])["content"]
+
+    candidates = [asks_small if through_a_function else "small@small", "medium@medium", "big@big"]
+    options = {"baseline": "big@big", "goal": "cheapest", "graders": ek.Exact(), "budget": 1}
+    before = served.race("numbers", candidates, **options)
+    assert before.saving == pytest.approx(0.16)
+    served.add_endpoint("small", provider.url, price=ek.Price(input=8, output=16))
+    provider.seen.clear()
+    after = served.race("numbers", candidates, reuse=before, **options)
+    assert (after.winner, after.saving) == ("medium@medium", pytest.approx(0.10)) and not provider.asked("small")
 
 
 def test_the_command_races_for_the_cheapest(served, priced, capsys):

@@ -1,42 +1,21 @@
 """Cost and latency, like with like: neither side gains by when it ran."""
 
-from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache
 
-import numpy as np
 import pandas as pd
 
-from evalkit.core.errors import EvalkitError
 from evalkit.decisions.tries import source_of
+from evalkit.engine.prices import ListPrices
 from evalkit.engine.results import StoredRun
-from evalkit.gateway.endpoints import Directory, Model
-from evalkit.gateway.exchange import Usage
+from evalkit.stats.difference import Floats
 from evalkit.store import expenses
 from evalkit.store.records import RACE
 
 
-def at_list_prices(run: StoredRun, results: pd.DataFrame) -> pd.Series[float]:
+def at_list_prices(run: StoredRun, results: pd.DataFrame) -> Floats:
     """What each row's output would cost at today's prices, with nothing from a provider's cache."""
-    directory = Directory.of(run.store)
-
-    @cache
-    def priced(target: str) -> Model | None:
-        try:
-            return directory.resolve(target)
-        except EvalkitError:  # its endpoint has been deleted
-            return None
-
-    changes: defaultdict[tuple[str, str, int], float] = defaultdict(float)
-    for reply in expenses.replies(run.store, source_of(run)):
-        if model := priced(reply.target):
-            usage = Usage(reply.input_tokens, reply.output_tokens)
-            if change := model.price(usage.input).cost(usage) - reply.cost:
-                changes[reply.candidate, reply.case_id, reply.repeat] += change
-    if not changes:
-        return results["cost"]
     jobs = zip(results["candidate"].tolist(), results["case_id"].tolist(), results["repeat"].tolist(), strict=True)
-    return (results["cost"] + np.array([changes.get(job, 0.0) for job in jobs])).round(12).clip(lower=0)
+    return ListPrices(run.store, source_of(run)).of(jobs, results["cost"])
 
 
 def unfair_latency(run: StoredRun, name: str, baseline_run: StoredRun, baseline: str) -> set[str]:

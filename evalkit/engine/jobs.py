@@ -61,7 +61,7 @@ def output_row(job: Job, output: Output) -> tuple[Any, ...]:
 
 class Engine:
     def __init__(self, store: Store, run: int, plan: Plan, terms: Terms) -> None:
-        self.plan, self.run, self._has_executor = plan, run, terms.executor is not None
+        self.store, self.plan, self.run, self._has_executor = store, plan, run, terms.executor is not None
         self.journal = Journal(store, run, lambda error: self.gateway.stop(str(error)))
         self._watch = Watch(store, run, plan, self.journal, unattended=not terms.wait)
         ledger = Ledger(store, self.journal, run, plan.reuse, plan.directory.servers, self._watch.heirs)

@@ -11,6 +11,7 @@ from evalkit.core.duplicates import copies_in
 from evalkit.core.grade import says_ungradable
 from evalkit.core.spec import to_json
 from evalkit.engine.jobs import Engine
+from evalkit.engine.prices import ListPrices
 from evalkit.stats.difference import clusters_of
 from evalkit.stats.race import Field, Race
 from evalkit.store.records import CHEAPEST, RaceOutcome, RaceQuestion
@@ -86,7 +87,8 @@ class _Seen:
     def __init__(self, engine: Engine, indexes: list[int], *, with_costs: bool) -> None:
         plan = engine.plan
         self._engine, self._indexes, self._read = engine, indexes, [0] * len(indexes)
-        cases = [plan.cases[position] for position in plan.order]
+        self._cases = cases = [plan.cases[position] for position in plan.order]
+        self._prices = ListPrices(engine.store, engine.run)
         shape = len(indexes), len(cases), plan.repeats
         self.field = Field(
             scores=np.full(shape, np.nan),
@@ -102,13 +104,14 @@ class _Seen:
         return {index: turns for index, turns in ranges if turns}
 
     def read(self, given: list[int]) -> None:
-        engine, field = self._engine, self.field
+        engine, costs = self._engine, self.field.costs
         for index, turns in self.lacking(given).items():
             row = self._indexes.index(index)
             self._add_grades(row, engine.journal.primary_grades(engine.run, index, turns))
-            if field.costs is not None:
-                for turn, repeat, cost in engine.journal.output_costs(engine.run, index, turns):
-                    field.costs[row, turn, repeat] = cost
+            if costs is not None and (bills := engine.journal.output_costs(engine.run, index, turns)):
+                jobs = ((engine.plan.names[index], self._cases[turn].case_id, repeat) for turn, repeat, _ in bills)
+                paid_turns, repeats, billed = zip(*bills, strict=True)
+                costs[row, paid_turns, repeats] = self._prices.of(jobs, billed)
         self._read = list(given)
 
     def _add_grades(self, row: int, grades: list[Any]) -> None:

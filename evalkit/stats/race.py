@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from math import ceil, sqrt
+from math import ceil, log, sqrt
 from statistics import NormalDist
 
 import numpy as np
@@ -24,13 +24,15 @@ FIRST_LOOK = 40
 SHORTEST_STEP = 20
 FUTILE = -2.33
 """Give up on a challenger that would have under a 1% chance to win even if it were as good as the race can detect."""
-NEAR_TIE = 0.01
+NEAR_TIE = 0.005
 """A rival matters only if it could beat the leader by this share of the range."""
-EARLY_DOUBT, LATE_DOUBT = 2.25, 1.65
+EARLY_DOUBT, LATE_DOUBT = 2.35, 1.75
 """A rival waits while it is this many standard errors short of that. Doubt is cheap to settle on few cases."""
 FADE = 200
 """The number of cases at which the doubt allowed is halfway between the two."""
-PRIOR = 2
+CROWDING = 0.1
+"""The doubt allowed falls by this times the log of the number of challengers: in a crowd, another is about as good."""
+PRIOR = 4
 """Cases of ordinary disagreement that are added to those seen, so that a short run of agreement settles nothing."""
 SIDE_BY_SIDE = 0.25
 """The share of the rivals that advance at once. One at a time would save a few calls, and take far longer."""
@@ -261,7 +263,8 @@ class _Standings:
         own, shared = self._variance(shares * (ours - slope * theirs)), self._variance(shares * (ours - theirs))
         variance = (1 - seen) * own + (seen - size / cases) * shared + (1 - size / cases) * prior / size
         doubt = LATE_DOUBT + (EARLY_DOUBT - LATE_DOUBT) * FADE / (FADE + size)
-        return float((gap - min(NEAR_TIE, self._spread / 30)) / sqrt(variance) + doubt)
+        doubt -= CROWDING * log(len(self._given) - 1)
+        return float((gap - min(NEAR_TIE, self._spread / 60)) / sqrt(variance) + doubt)
 
     def _variance(self, parts: Floats) -> float:
         """Of the sum of the first cases' `parts`. Those of one cluster, or else duplicates, move together."""

@@ -28,14 +28,23 @@ class Asked(NamedTuple):
     reused: bool
 
 
-def replies(store: Store, run: int) -> list[Bought]:
-    """Those whose tokens are known. A function's reused output rests on the replies that it was first made from."""
+def last_request(store: Store, run: int) -> int:
+    return int(store.tuples("SELECT coalesce(max(number), 0) FROM requests WHERE run = ?", run)[0][0])
+
+
+def replies(store: Store, run: int, first: int, last: int) -> list[Bought]:
+    """To the requests numbered `first` to `last`, where their tokens are known.
+
+    A function's reused output rests on the replies that it was first made from.
+    """
     tokens = "input_tokens, coalesce(output_tokens, 0), coalesce(list_cost, 0)"
-    own = f"SELECT candidate, case_id, repeat, model || '@' || endpoint, {tokens} FROM {_ANSWERED}"
+    these = "number BETWEEN ?2 AND ?3"
+    own = f"SELECT candidate, case_id, repeat, model || '@' || endpoint, {tokens} FROM {_ANSWERED} AND {these}"
     inherited = f"""
         WITH again AS MATERIALIZED (
             SELECT candidate AS name, case_id AS id, fingerprint FROM requests
-            WHERE run = ? AND role = 'candidate' AND status = '{REUSED}' AND endpoint IS NULL AND list_cost > 0
+            WHERE run = ? AND {these} AND role = 'candidate' AND status = '{REUSED}'
+                AND endpoint IS NULL AND list_cost > 0
         ), made AS MATERIALIZED (
             SELECT name, id, max(run) AS run, candidate, case_id, repeat FROM requests JOIN again USING (fingerprint)
             WHERE EXISTS (SELECT 1 FROM again) AND status = '{OK}' AND run < ?1 GROUP BY name, id, fingerprint
@@ -43,7 +52,7 @@ def replies(store: Store, run: int) -> list[Bought]:
         SELECT name, id, repeat, model || '@' || endpoint, {tokens}
         FROM made JOIN requests USING (run, candidate, case_id, repeat)
         WHERE role = 'candidate' AND endpoint IS NOT NULL"""
-    rows = (store.tuples(f"{query} AND input_tokens IS NOT NULL", run) for query in (own, inherited))
+    rows = (store.tuples(f"{query} AND input_tokens IS NOT NULL", run, first, last) for query in (own, inherited))
     return [Bought(*row) for found in rows for row in found]
 
 

@@ -8,6 +8,7 @@ from typing import Any, Final
 
 from evalkit.core.errors import EvalkitError
 from evalkit.core.output import Output
+from evalkit.core.status import REQUEST_ERROR
 from evalkit.store.database import Store
 from evalkit.store.safeguard import Batch, Safeguard
 
@@ -78,11 +79,11 @@ class Journal:
         return self.read(query, run, candidate, turns[0], turns[-1])
 
     def output_costs(self, run: int, candidate: int, turns: range) -> list[Any]:
-        """`turn, repeat, cost` of the outputs whose cost is known. A reused one has what it first cost."""
+        """`turn, repeat, cost` of the outputs whose bill is known. A reused one has what it first cost."""
         self.commit()
         query = """SELECT turn, repeat, cost FROM outputs
-                   WHERE run = ? AND candidate = ? AND turn BETWEEN ? AND ? AND status IS NULL AND cost IS NOT NULL"""
-        return self.read(query, run, candidate, turns[0], turns[-1])
+                   WHERE run = ? AND candidate = ? AND turn BETWEEN ? AND ? AND status IS NOT ? AND cost IS NOT NULL"""
+        return self.read(query, run, candidate, turns[0], turns[-1], REQUEST_ERROR)
 
     def commit(self) -> None:
         self._scheduled = False
