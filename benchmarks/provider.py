@@ -41,7 +41,13 @@ CALLING = [  # a model that is offered tools makes four calls, one a turn, and a
 ]
 
 
+REPLAYED = [reply("0"), reply("1")]
+
+
 def reply_to(body):
+    if b'"replay-' in body[:20]:  # the prompt has a digit for each such model, which is its answer
+        asked = json.loads(body)
+        return REPLAYED[int(asked["messages"][0]["content"][int(asked["model"].removeprefix("replay-"))])]
     if b'"judge"' in body[:20]:
         return JUDGING
     if b'"look_up"' in body:

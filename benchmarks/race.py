@@ -1,11 +1,10 @@
 """The race rule's savings and errors, on real and simulated scores: python benchmarks/race.py [RACES] [--lab]
 
 The saving is the calls of a full run, baseline included, over the mean calls of a race. With `--lab`, each race goes
-through `lab.race`, and its calls are counted by the candidates themselves.
+through `lab.race`, with default settings and models behind a loopback provider, and every request is counted.
 """
 
 import argparse
-import asyncio
 import re
 import tempfile
 from functools import partial
@@ -16,6 +15,7 @@ import pandas as pd
 from scipy.stats import norm
 
 import evalkit as ek
+from evalkit.engine.plan import shuffled
 from evalkit.stats.race import Field, Race
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -66,22 +66,17 @@ def by_the_rule(scores, **options):
     return rule.winner, sum(rule.given)
 
 
-def in_a_lab(scores, **options):
-    def candidate(row):
-        async def answer(case):
-            calls.append(row)
-            await asyncio.sleep(0)  # so that calls overlap, as requests do
-            return str(int(scores[row, int(case.input)]))
-
-        return ek.Candidate(answer, name=str(row))
-
-    calls = []
+def in_a_lab(url, scores, **options):
+    """The same, for models at `url`. The cases are stored so that the lab's shuffle puts them in the given order."""
+    prompts = ["".join(case) + f" {turn}" for turn, case in enumerate(np.where(scores.T, "1", "0").tolist())]
+    models = [f"replay-{row}@paid" for row in range(len(scores))]
     with tempfile.TemporaryDirectory() as folder:
         lab = ek.Lab(folder)
-        cases = lab.add_dataset("cases", [str(number) for number in range(scores.shape[1])])
-        candidates = [candidate(row) for row in range(len(scores))]
-        winner = lab.race(cases, candidates, baseline="0", graders=ek.Exact("1"), progress=False, **options).winner
-    return winner and int(winner), len(calls)
+        lab.add_endpoint("paid", url, price=ek.Price(input=1, output=2))
+        cases = lab.add_dataset("cases", [prompts[turn] for turn in np.argsort(shuffled(len(prompts), seed=0))])
+        run = lab.race(cases, models, baseline=models[0], graders=ek.Exact("1"), budget=100, progress=False, **options)
+        winner = run.winner
+        return winner and models.index(winner), len(run.requests)
 
 
 def measure(draw, right, options, races, through=by_the_rule):
@@ -159,7 +154,10 @@ if __name__ == "__main__":
     scenarios = SCENARIOS
     if DATA.is_dir():
         scenarios = bfcl() | SCENARIOS | ({} if asked.lab else replays())
-    for name, scenario in scenarios.items():
-        if re.search(asked.only, name):
-            saving, right = measure(*scenario, asked.races, in_a_lab if asked.lab else by_the_rule)
-            print(f"{name:40} {saving:5.1f}x {right:7.1%} right", flush=True)
+    from provider import provider
+
+    with provider() as url:
+        for name, scenario in scenarios.items():
+            if re.search(asked.only, name):
+                saving, right = measure(*scenario, asked.races, partial(in_a_lab, url) if asked.lab else by_the_rule)
+                print(f"{name:40} {saving:5.1f}x {right:7.1%} right", flush=True)
