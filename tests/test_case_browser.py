@@ -57,6 +57,7 @@ def test_cases_are_narrowed_by_slice_grader_and_words_and_sorted(visit, run):
     page = visit(run)
     assert ids(page, candidate=NEW, outcome="lost") == list("12345")
     assert ids(page, slice="topic = time") == ["3"]
+    assert "tags = any" not in page.inner_text("#slice")  # it narrows nothing
     assert ids(page, slice="tags = odd") == list("135")
     assert ids(page, slice="", outcome="", status="fail", grader="contains") == []
     assert ids(page, grader="exact") == list("12345")
@@ -101,10 +102,17 @@ def test_the_answer_fits_a_phones_first_screen(visit):
 
 def test_people_stay_beside_the_chosen_checker(visit):
     gold = pd.DataFrame({"id": ["a", "b"], "label": ["pass", "fail"], "output": [ARABIC, "Say مرحبا to them all."]})
-    page = visit(ek.meta_evaluate(gold, {"one": gold, "other": gold}))
-    page.select_option("#candidate", "other")
+    page = visit(ek.meta_evaluate(gold, {"one": gold, "other": gold[["id"]].assign(passed=[True, False])}))
+    page.get_by_label("Checker").select_option("other")
+    assert page.locator(".grade .text").all_inner_texts() == ["pass, 1", "pass, 1", "fail, 0", "fail, 0"]
     assert page.locator("article").first.locator("h4").all_inner_texts() == ["people", "other"]
     assert page.locator(".text:dir(rtl)").all_inner_texts() == [ARABIC]
+
+
+def test_a_reason_that_quotes_arabic_still_reads_from_the_left(visit, lab):
+    cases = lab.add_dataset("arabic", [{"input": "Welcome", "expected": ARABIC}])
+    page = visit(lab.run(cases, ek.Recorded("input"), graders=ek.Exact(), progress=False))
+    assert page.locator(".reason:dir(ltr)").all_inner_texts() == [f"expected {ARABIC!r}"]
 
 
 def test_a_rule_that_is_code_is_put_into_words(visit, served):

@@ -378,7 +378,7 @@ def test_names_stay_text_in_markdown_and_xml(cli, scores, name):
     assert {part.type for part in texts} == {"text"}
     plain = " ".join(name.split())
     assert texts[0].content == f"Against {plain}1: 0 of 1 promotable"
-    assert [part.content for part in texts[8:13]] == [f"{plain}2", "regression", "no", "100", "-0.4"]
+    assert [part.content for part in texts[8:13]] == [f"{plain}2", "regression", "no", "100", "-0.400"]
     assert len(texts) == 15 and texts[-1].content.startswith(f"For {plain}2: ")
 
 

@@ -85,7 +85,9 @@ def test_ctrl_c_keeps_every_paid_answer_and_exits_non_zero(served, provider, sta
     process = start(before="import signal; signal.signal(signal.SIGINT, signal.default_int_handler)")
     wait_for_requests(provider, 40, process)
     process.send_signal(signal.SIGINT)
-    assert process.wait() != 0
+    said = process.communicate()[1]
+    assert process.returncode != 0
+    assert said.count('File "') == 1 and said.endswith("lab.resume(1) goes on from there.\n")
     run = served.get_run("run")
     assert (run.status, run.stop_reason) == ("stopped", "It was interrupted.")
     assert (run.requests["status"] == "ok").sum() == len(provider.seen) < 800

@@ -35,7 +35,7 @@ def points(ax):
 
 
 def test_a_run_shows_the_same_figures_in_a_notebook_and_a_terminal(run):
-    weak = ["weak", "exact", "0.750", "0.598 to 0.858", "30", "40", "0", "0", "$0.00080"]  # Wilson's, for 30 of 40
+    weak = ["weak", "exact", "0.750", "0.598 to 0.858", "30", "40", "0", "0", "$0.0008"]  # Wilson's, for 30 of 40
     assert cells(run._repr_html_())[1] == weak
     assert " ".join(weak) in [" ".join(line.split()) for line in repr(run).splitlines()]
 
@@ -64,7 +64,7 @@ def test_plain_text_fits_the_terminal(lab, run, monkeypatch):
         lines = repr(shown).splitlines()
         assert max(len(line) + line.count("語") for line in lines) <= 60
     assert "語…" in repr(wide)
-    assert "$0.00080" in repr(run)
+    assert "$0.0008" in repr(run)
 
 
 @pytest.mark.parametrize(("word", "tone"), [("completed", "good"), ("stopped", "warn"), ("failed", "bad")])

@@ -61,6 +61,22 @@ def test_keep_stands_over_nothing_green(tmp_path):
     assert [text.get_text() for text in comparison.plot().texts] == ["not promotable"]
 
 
+def test_quality_is_given_in_figures_and_no_open_gap_is_called_small(tmp_path):
+    table = scores(n=40, old=lambda case: case >= 12, new=lambda case: case < 32)
+    said = answer(page_of(ek.compare(table, baseline="old", margin=-0.3), tmp_path))
+    assert said["Quality"] == "It is not clearly better or worse: 0.800 against 0.700."
+    said = answer(page_of(ek.compare(scores(old=usually, new=lambda case: case % 2), baseline="old"), tmp_path))
+    assert said == {"Why not new": "It scores worse: 0.500 against 0.900."}
+
+
+def test_a_loss_on_another_grader_lies_within_its_interval():
+    first, second = scores(old=usually, new=usually), scores(old=usually, new=lambda case: case % 2)
+    table = pd.concat([first.assign(grader="first"), second.assign(grader="second")])
+    reason = ek.compare(table, baseline="old", grader="first")["new"].reason
+    gap, least, most = map(float, re.search(r"worse on second by (\S+) \((\S+) to (\S+)\)", reason).groups())
+    assert 0 < least < gap < most
+
+
 def test_a_comparison_reports_its_slices(tmp_path):
     table = scores(old=usually, new=lambda case: case % 3 > 0 or case > 90)
     rows = page_of(ek.compare(table, baseline="old"), tmp_path).xpath("//section[h2='Slices']//tbody/tr")
@@ -154,3 +170,8 @@ def test_a_bound_keeps_its_side_of_the_margin(margin):
 def test_each_number_in_a_table_is_rounded_by_its_own_size():
     table = pd.DataFrame({"mean": [2 / 3, 100, 2499 / 2500], "delta": [0.1, 12, -0.0002]})
     assert Grid(table).text(80).split()[2:] == ["0.667", "+0.100", "100.0", "+12.00", "0.9996", "-0.00020"]
+
+
+def test_money_has_three_digits_or_cents_whatever_stands_beside_it():
+    table = pd.DataFrame({"cost": [1234.5, 6, 0.9999, 0.072949, 0.00002, 0]})
+    assert Grid(table).text(80).split()[1:] == ["$1,234.50", "$6.00", "$1.00", "$0.0729", "$0.00002", "$0.00"]

@@ -8,6 +8,7 @@ import evalkit as ek
 
 pytestmark = pytest.mark.slow
 
+ARABIC = "{name} لديه رسائل جديدة."
 ITEMS = [{"id": name, "input": f"Input {name}", "output": f"Output {name}"} for name in "abcd"]
 
 
@@ -90,6 +91,54 @@ def test_a_sample_shows_its_scale_and_takes_only_scores_on_it(notebook, lab):
     notebook.view.get_by_label("Score").fill("\N{FULLWIDTH DIGIT ONE}")
     notebook.press("Enter", then="Every item is labelled")
     assert run.sample_for_labels(1).labels["score"].tolist() == [1]
+
+
+def test_a_sample_is_labelled_pair_by_pair_and_takes_no_errors_off_its_scale(notebook, lab):
+    cases = lab.add_dataset("two", [{"input": f"Question {n}", "expected": "a", "x": "a", "y": "b"} for n in range(9)])
+    run = lab.run(cases, [ek.Recorded("x"), ek.Recorded("y")], graders=ek.Exact(), name="two", progress=False)
+    refusal = notebook.execute("ek.labeller(lab.get_run('two').sample_for_labels(9), mode='errors')", 1)
+    expect(refusal).to_contain_text("InputError: Errors give no score on this run's scale, from 0 (worst) to 1 (best)")
+    notebook.open("lab.get_run('two').sample_for_labels(9)")
+    for labelled in range(1, 5):
+        notebook.press("p", then=f"{labelled} labelled")
+    assert run.sample_for_labels(9).labels["case_id"].value_counts().tolist() == [2, 2]
+
+
+def test_a_draft_has_no_graders_labels_and_a_new_version_keeps_peoples(notebook, lab):
+    cases = lab.add_dataset("graded", [item | {"expected": item["output"]} for item in ITEMS])
+    results = lab.run(cases, ek.Recorded("output"), graders=ek.Exact(), progress=False).results
+    lab.add_gold("results", results, draft=True)
+    view = notebook.open("lab.get_gold('results')")
+    notebook.sees("0 labelled")
+    expect(view.locator(".ekw-saved")).to_be_empty()
+    changed = view.locator(".ekw-output").inner_text()
+    notebook.press("p", then="1 labelled")
+    notebook.press("f", then="2 labelled")
+
+    second = lab.add_gold("results", results.replace({"output": {changed: "Changed"}}), draft=True)
+    notebook.open("lab.get_gold('results')")
+    notebook.sees("1 labelled")
+    assert (second.version, list(second.labelled.values())) == (2, [{"label": "fail"}])
+
+
+def test_texts_have_room_and_their_own_direction(notebook, lab):
+    def width(name):
+        return notebook.view.locator(f".ekw-{name}").first.bounding_box()["width"]
+
+    def talker(case):
+        turns = [("user", case.input), ("assistant", "Yes?"), ("user", "Well?"), ("assistant", ARABIC)]
+        return ek.Output(ARABIC, messages=[{"role": role, "content": content} for role, content in turns])
+
+    cases = lab.add_dataset("talk", [{"input": "Hello", "expected": "Hi"}])
+    lab.run(cases, talker, graders=ek.Exact(), name="talk", progress=False)
+    view = notebook.open("lab.get_run('talk').sample_for_labels(1)")
+    notebook.shoot("conversation")
+    assert width("output") == width("texts")
+    expect(view.locator(".ekw-text:dir(rtl), .ek-said:dir(rtl)")).to_have_text([ARABIC, ARABIC])
+
+    lab.add_gold("wide", [ITEMS[0] | {"expected": "Hi", "other_output": "Other"}], draft=True)
+    notebook.open("lab.get_gold('wide')")
+    assert width("output") == width("other_output") > 0.45 * width("texts")
 
 
 def test_rules_are_labelled_one_by_one(notebook, lab):

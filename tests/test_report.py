@@ -77,7 +77,7 @@ def test_a_run_reports_its_lead_and_its_regressions(lab, run, tmp_path):
 
 def test_spend_is_reported_by_model(served, numbers, tmp_path):
     run = served.run(numbers(10), "echo@paid", graders=[ek.Exact()], budget=1, progress=False)
-    assert "echo paid 10 100 50 $0.00020" in reported(run, tmp_path)[1]["Spend"]
+    assert "echo paid 10 100 50 $0.0002" in reported(run, tmp_path)[1]["Spend"]
 
 
 def test_runs_with_nothing_scored_still_have_reports(served, numbers, tmp_path):

@@ -3,7 +3,6 @@
 import os
 import re
 from dataclasses import dataclass, fields
-from math import isnan
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -11,6 +10,7 @@ from xml.etree import ElementTree
 from evalkit.cli.terminal import BY_STATUS, Exit, Outcome, described, printable, say
 from evalkit.core.errors import InputError
 lazy from evalkit.api.comparison import Comparison
+lazy from evalkit.comparison.explanation import rounding_of
 lazy from evalkit.comparison.verdict import Verdict
 lazy from evalkit.core.files import write_file
 
@@ -55,17 +55,12 @@ class GateOptions:
 def markdown(comparison: Comparison) -> str:
     verdicts = [comparison[name] for name in comparison]
     passed = len(verdicts) - len(_refused(comparison))
-    rows = [
-        f"| {_escaped(v.candidate)} | {_worded(v)} | {'yes' if v.promotable else '**no**'} | {v.n:,} | "
-        f"{_signed(v.delta)} | {_signed(v.low)} to {_signed(v.high)} |"
-        for v in verdicts
-    ]
     lines = [
         f"### Against {_escaped(comparison.baseline)}: {passed} of {len(verdicts)} promotable",
         f"\nGrader {_escaped(comparison.grader)}, margin {comparison.margin:g}.\n",
         f"| Candidate | Verdict | Promotable | Cases | Difference | {100 * comparison.confidence:g}% interval |",
         "|---|---|---|--:|--:|--:|",
-        *rows,
+        *(_row(comparison, verdict) for verdict in verdicts),
         *(f"\nFor {_escaped(v.candidate)}: {_escaped(v.reason)}" for v in verdicts),
     ]
     return "\n".join(lines) + "\n\n"
@@ -88,8 +83,14 @@ def junit(comparison: Comparison) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(suites, encoding="unicode")}\n'
 
 
-def _worded(verdict: Verdict) -> str:
-    return f"{verdict.verdict}: {_escaped(verdict.note)}" if verdict.note else verdict.verdict
+def _row(comparison: Comparison, verdict: Verdict) -> str:
+    """Its numbers are rounded as the reason's are."""
+    write = rounding_of(comparison.findings.challengers[verdict.candidate].primary, comparison.margin).signed
+    worded = f"{verdict.verdict}: {_escaped(verdict.note)}" if verdict.note else verdict.verdict
+    return (
+        f"| {_escaped(verdict.candidate)} | {worded} | {'yes' if verdict.promotable else '**no**'} | {verdict.n:,} | "
+        f"{write(verdict.delta)} | {write(verdict.low)} to {write(verdict.high)} |"
+    )
 
 
 def _refused(comparison: Comparison) -> list[str]:
@@ -98,7 +99,3 @@ def _refused(comparison: Comparison) -> list[str]:
 
 def _escaped(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split()))
-
-
-def _signed(number: float) -> str:
-    return "unknown" if isnan(number) else f"{number:+.3g}"

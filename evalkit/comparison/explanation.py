@@ -75,23 +75,24 @@ def _differences(finding: Finding) -> Iterator[str]:
         )
     for other in finding.other_graders:
         if other.shown:
-            own = rounding_of(other)
-            yield f"It is {other.shown} on {other.measure} by {own.plain(abs(other.delta))} ({_interval(other, own)})."
+            side = 1 if other.shown == "better" else -1
+            ends = sorted([side * other.low, side * other.high])
+            gap, least, most = map(rounding_of(other).plain, [side * other.delta, *ends])
+            yield f"It is {other.shown} on {other.measure} by {gap} ({least} to {most})."
 
 
 def _expenses(finding: Finding) -> Iterator[str]:
     for expense in finding.expenses:
+        cost, levels = expense.measure == "cost", (expense.candidate_value, expense.baseline_value)
+        ours, theirs = map(dollars, levels) if cost else (f"{seconds} s" for seconds in contrasted(*levels))
         if expense is finding.unfair_latency:
             yield (
-                f"It took {expense.candidate_value:.3g} s an output against {expense.baseline_value:.3g} s, but a warm "
+                f"It took {ours} an output against {theirs}, but a warm "
                 "cache or the time of asking could explain that. A race of the two times them side by side."
             )
             if finding.may_be_only_slower:
                 yield "With nothing shown better, it is not promotable until then."
         elif expense.shown:
-            cost = expense.measure == "cost"
-            levels = expense.candidate_value, expense.baseline_value
-            ours, theirs = (dollars(level) if cost else f"{level:.3g} s" for level in levels)
             share = f"{percent(abs(expense.delta) / expense.baseline_value)} " if expense.baseline_value else ""
             change = "less" if expense.shown == "better" else "more"
             yield f"It {'costs' if cost else 'takes'} {share}{change}: {ours} an output against {theirs}."

@@ -83,7 +83,10 @@ def check_options(taker: str, given: Mapping[str, Any], known: Collection[str]) 
 
 
 def takes_known_options[**P, R](function: Callable[P, R]) -> Callable[P, R]:
-    """Makes a misspelt keyword evalkit's own error, which names the nearest option."""
+    """Makes a misspelt keyword evalkit's own error, which names the nearest option.
+
+    Every public call passes through here, so it is also where an interrupted run sheds evalkit's frames.
+    """
     code = inspect.unwrap(function).__code__  # its signature would load every lazy import that an annotation names
     if code.co_flags & inspect.CO_VARKEYWORDS:
         return function
@@ -93,7 +96,12 @@ def takes_known_options[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def checked(*arguments: P.args, **options: P.kwargs) -> R:
         check_options(taker, options, known)
-        return function(*arguments, **options)
+        try:
+            return function(*arguments, **options)
+        except KeyboardInterrupt as interrupt:
+            if interrupt.args:  # it says what was kept; a bare one keeps the frames that show where it struck
+                interrupt.__traceback__ = None
+            raise
 
     return checked
 

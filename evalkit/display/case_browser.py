@@ -16,7 +16,7 @@ from evalkit.display.transcript import Transcript, pictures
 from evalkit.display.view import render
 
 _ALWAYS_SHOWN = ("case_id", "input", "expected")
-_NOT_SLICED = ("case_id", "input", "output", "other_output", "state", "rules", "images")
+_NOT_SLICED = ("case_id", "input", "output", "other_output", "state", "rules", "images", "turns", "choices")
 _MOST_SLICES = 200
 _MOST_PLAIN_BYTES = 3_500_000
 """Up to here the cases are plain JSON, which any search tool can read."""
@@ -120,7 +120,8 @@ def _slices(name: Hashable, column: pd.Series[Any]) -> list[tuple[str, list[int]
         return []
     if not 1 < values.nunique() + column.isna().any() <= _MOST_SLICES or (values.is_unique and column.notna().all()):
         return []
-    return [(f"{name} = {value}", own.index.unique().tolist()) for value, own in values.groupby(values.map(text_of))]
+    found = [(f"{name} = {value}", own.index.unique().tolist()) for value, own in values.groupby(values.map(text_of))]
+    return [(label, cases) for label, cases in found if len(cases) < len(column)]
 
 
 def _coded(values: Iterable[Any]) -> dict[str, list[Any]]:

@@ -84,13 +84,14 @@ def percent(share: float) -> str:
 
 
 def dollars(amount: float) -> str:
+    """In cents, or under a dollar to three digits."""
     if pd.isna(amount) or amount == math.inf:
         return "unknown"
     if 0 < amount < 1e-6:
         return "<$0.000001"
-    if amount >= 0.1 or amount == 0:
-        return f"${amount:,.2f}"
-    return f"${amount:.{6 if amount >= 1e-4 else 8}f}".rstrip("0").ljust(5, "0")
+    if amount >= 1 or amount <= 0:
+        return f"${amount:z,.2f}"
+    return f"${amount:.{2 - math.floor(math.log10(amount))}f}".rstrip("0").ljust(5, "0")
 
 
 def text_of(value: Any) -> str:
@@ -159,9 +160,7 @@ def formatted(name: str, column: pd.Series[Any]) -> list[str]:
         return [("yes" if value else "no") if isinstance(value, bool) else text_of(value) for value in values]
     write: Callable[[float], str]
     if name in _MONEY:
-        least = column[column > 0].astype(float).min()
-        decimals = min(max(2, 1 - math.floor(math.log10(least))), 8) if least < 1 else 2
-        write = f"${{:,.{decimals}f}}".format
+        write = dollars
     elif name in _COUNTS and (column.dropna() % 1 == 0).all():
         write = "{:,.0f}".format
     elif column.dtype.kind != "f":
@@ -172,8 +171,6 @@ def formatted(name: str, column: pd.Series[Any]) -> list[str]:
     def cell(value: Any) -> str:
         if pd.isna(value):
             return BLANK
-        if name in _MONEY and value == math.inf:
-            return dollars(value)
         if name == "p_value":
             return "<0.001" if value < 0.001 else Rounding.of(value, apart=[(value, 0.05)]).plain(value)
         return write(value)

@@ -69,7 +69,9 @@ def _quality(finding: Finding) -> str:
         levels += ", before people's labels correct the judge"
     if primary.shown == "better":
         return f"It scores better: {levels}."
-    return f"It scores {'a little worse' if primary.high < 0 else 'about the same'}: {levels}."
+    if primary.high < 0:
+        return f"It scores {'a little ' if finding.promotable else ''}worse: {levels}."
+    return f"It is not clearly better or worse: {levels}."
 
 
 def _risk(finding: Finding) -> str:
@@ -98,7 +100,7 @@ def _obstacle(finding: Finding) -> str:
     if finding.too_few:
         return f"Only {finding.pairing.evidence:,} of the {finding.options.min_cases:,} cases needed can be compared."
     if primary.shown == "worse":
-        return "It scores worse."
+        return _quality(finding)
     if worse:
         return f"It is worse on {' and '.join(worse)}."
     if finding.losses and finding.losses[0].blocks:

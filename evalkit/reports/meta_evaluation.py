@@ -123,20 +123,20 @@ def _closest(ranked: Sequence[Agreement]) -> str:
 def _judgements(measured: Sequence[Agreement], gaps: pd.DataFrame) -> Browser:
     """People and checkers stand where a run has its candidates."""
 
-    def side(name: str, items: pd.DataFrame, prefix: str, status: Any) -> pd.DataFrame:
-        judged = {column: items[prefix + column] for column in ("score", "label")}
+    def side(name: str, items: pd.DataFrame, prefix: str, labels: pd.Series[str], status: Any) -> pd.DataFrame:
+        judged = {"score": items[f"{prefix}score"], "label": labels.where(items[f"{prefix}label"].notna())}
         reason = [remarks(item, prefix) for item in items.to_dict("records")]
         return pd.DataFrame({"candidate": name, "case_id": items["id"], **judged, "reason": reason, "status": status})
 
     gold = measured[0].items
-    sides = [side("people", gold, "", "gold")]
+    sides = [side("people", gold, "", labels_of(gold)[0], "gold")]
     for one in measured:
         name, items = one.name, one.items
         wide = gaps["id"][(gaps["checker"] == name) & (gaps["gap"].abs() >= _WIDE_GAP)]
         human, checker = labels_of(items)
         differs = items["id"].isin(wide) | (human.notna() & checker.notna() & (human != checker))
         status = differs.map({True: "disagrees", False: "agrees"}).where(items["scored"], "no score")
-        sides.append(side(f"{name} (checker)" if name == "people" else name, items, "checker_", status))
+        sides.append(side(f"{name} (checker)" if name == "people" else name, items, "checker_", checker, status))
     order = pd.Index(gaps["id"]).append(pd.Index(gold["id"])).unique()
     cases = gold.set_index("id").loc[order].filter(["system", "input", "expected", "output", "other_output"])
     note = (

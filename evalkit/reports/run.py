@@ -241,7 +241,7 @@ def _regressions(runs: Sequence[StoredRun]) -> View:
         return View("Regressions", notes=["Only plain runs are checked against earlier ones."])
     drops = pd.concat([regressions(run) for run in runs], ignore_index=True)
     if drops.empty:
-        return View("Regressions", notes=["No mean is worse than in an earlier run of the same cases and grader."])
+        return View("Regressions", notes=["None, against the previous run of the same cases and grader, if any."])
     note = f"Means that got worse since the previous run: {len(drops)}. Significantly: {drops['significant'].sum()}."
     return View("Regressions", tables={"Regressions": drops}, notes=[note])
 
@@ -272,8 +272,9 @@ def _reproduction(runs: Sequence[StoredRun]) -> View:
     }
     parts = [("candidate", form["name"], form) for run in runs for form in run.plan.candidates]
     parts += [("grader", each.name, {**each.form, "signature": each.signature}) for each in plan.graders]
+    unlisted = ("name", "code")  # a function's code is a page of hashes, which the settings in full have
     rows = [
-        (part, name, text_of({key: value for key, value in form.items() if key != "name" and value is not None}))
+        (part, name, text_of({key: value for key, value in form.items() if key not in unlisted and value is not None}))
         for part, name, form in parts
     ]
     return View(

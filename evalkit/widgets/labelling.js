@@ -1,5 +1,5 @@
 // Draws the labeller's `view`, and sends keys and clicks to the kernel. Texts only ever become text nodes;
-// conversations come as HTML, in which the kernel has escaped them.
+// conversations come as HTML, in which the kernel has escaped them. It comes after direction.js.
 
 const SEVERITIES = ["minor", "major", "critical"];
 const CATEGORIES = ["accuracy", "fluency", "terminology", "style", "locale", "other"];
@@ -71,7 +71,11 @@ function placeCaret(element, offset) {
   }
 }
 
-const talk = (html) => Object.assign(make("div", { class: "ekw-text ekw-talk" }), { innerHTML: html });
+function talk(html) {
+  const element = Object.assign(make("div", { class: "ekw-text ekw-talk" }), { innerHTML: html });
+  element.querySelectorAll(".ek-said").forEach(directed);
+  return element;
+}
 
 function describe({ saved, texts }) {
   if (!saved) return "";
@@ -262,7 +266,7 @@ class Labeller {
       const choices = ["pass", "fail"].map((label) =>
         this.button(label, () => this.labelRule(at, label), { tone: label, pressed: String(given === label) }));
       return make("li", { "aria-current": labelling && at === this.rule ? "true" : null },
-        make("span", { dir: "auto" }, rule.text), ...(labelling ? choices : [given]));
+        directed(make("span", {}, rule.text)), ...(labelling ? choices : [given]));
     });
   }
 
@@ -280,8 +284,8 @@ class Labeller {
 
   panel(name, marking) {
     const side = { output: "target", input: this.view.has_source ? "source" : undefined }[name];
-    const element = make("div", { class: `ekw-text ekw-${name}`, dir: "auto" },
-      ...marked(this.view.texts[name], this.marks.filter((mark) => mark.side === side)));
+    const element = directed(make("div", { class: `ekw-text ekw-${name}` },
+      ...marked(this.view.texts[name], this.marks.filter((mark) => mark.side === side))));
     if (marking && side) {
       // Editable only so that it has a caret to select with. An input method's text cannot be refused, so is undone.
       Object.assign(element, { contentEditable: true, spellcheck: false, oninput: () => this.draw() });

@@ -12,10 +12,11 @@ from evalkit.agreement.rota import Rota
 from evalkit.core.errors import EvalkitError, InputError, not_found
 from evalkit.core.spec import Form, check_number, check_text, takes_known_options
 from evalkit.display.format import text_of
-from evalkit.display.view import transcripts_html
+from evalkit.display.view import templates, transcripts_html
 from evalkit.widgets.controls import STYLE, number
 
 MODES = ("pass_fail", "score", "errors")
+_DIRECTION = templates().get_template("direction.js").render()
 
 
 @takes_known_options
@@ -79,7 +80,7 @@ class _Change(NamedTuple):
 class Labeller(anywidget.AnyWidget):
     """`view` is all that the browser is told: one item's texts and label, and nothing of whose output it is."""
 
-    _esm = files(__package__).joinpath("labelling.js").read_text("utf-8")
+    _esm = _DIRECTION + files(__package__).joinpath("labelling.js").read_text("utf-8")
     _css = STYLE
     view = traitlets.Dict().tag(sync=True)
 

@@ -77,14 +77,7 @@ function element(tag, className, ...children) {
   return node;
 }
 
-const RIGHT_TO_LEFT = /[\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Syriac}\p{sc=Thaana}\p{sc=Nko}]/u;
-const MARKUP = /\{[^{}]*\}|<[^<>]*>|%(\(\w+\)|\d+\$)?[a-z]|\$\w+|https?:\S+/g;
-
-/** Sets a text's direction by most of its words. A browser goes by the first letter, which may be a placeholder's. */
-function directed(node) {
-  const found = node.textContent.slice(0, 2000).replace(MARKUP, " ").match(/\p{L}[\p{L}\p{M}]*/gu) ?? [];
-  return Object.assign(node, { dir: 2 * found.filter((word) => RIGHT_TO_LEFT.test(word)).length > found.length ? "rtl" : "auto" });
-}
+{% include "direction.js" %}
 
 /** Four digits, or all of them where fewer would make it a whole number. */
 function figure(score) {
@@ -102,9 +95,11 @@ function toldApart(names) {
 }
 
 const text = (className, content) => directed(element("div", `text ${className}`, content));
+// A reason may quote more words than it has of its own, so its first word sets its direction.
+const remark = (reason) => Object.assign(element("div", "text reason", reason), { dir: "auto" });
 const badge = (word, tone = word) => element("span", `ek-badge ek-${Object.hasOwn(tones, tone) ? tones[tone] : "plain"}`, word);
 const line = (className, mark, subject, reason) =>
-  element("div", className, mark, subject && text("", subject), reason && text("reason", reason));
+  element("div", className, mark, subject && text("", subject), reason && remark(reason));
 
 function grade(row, wording, changed) {
   const plainPass = row.passed !== null && row.score === row.passed;
@@ -279,6 +274,7 @@ function browse(root, data, state, keep) {
   offer("baseline", candidates, { useful: paired && !baselines.size, otherwise: data.baseline });
   offer("order", ["lowest score", "highest score", ...(paired ? ["worst loss"] : [])], { useful: scored });
   $("search").value = state.search ?? "";
+  if (data.reference) $("candidate").parentNode.firstChild.data = $("candidate").ariaLabel = "Checker";
   $("note").textContent = data.note;
   $("marks").parentNode.hidden = !paired;
   $("marks").oninput = () => show(page);
