@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import evalkit as ek
+from evalkit.gateway import workers
 
 COLUMNS = ["candidate", "case_id", "repeat", "grader", "status", "score", "reason", "output"]
 
@@ -57,14 +58,32 @@ def test_a_dask_worker_killed_mid_run_loses_nothing_and_doubles_nothing(lab, num
         time.sleep(0.01)
         return f"{os.getpid()} {case.input}"
 
-    workers = set(client.run(os.getpid).values())
+    pids = set(client.run(os.getpid).values())
     run = lab.run(numbers(300), answer, graders=ek.Numeric(), repeats=2, executor=client, wait=False, progress=False)
     while run.progress.done < 100:
         time.sleep(0.01)
-    os.kill(min(workers), signal.SIGKILL)
+    os.kill(min(pids), signal.SIGKILL)
     assert (run.wait().status, run.scores["passed"][0], len(run.results)) == ("completed", 600, 600)
     used = {int(output.split()[0]) for output in run.outputs["output"]}
-    assert workers <= used and os.getpid() not in used
+    assert pids <= used and os.getpid() not in used
+
+
+@pytest.mark.slow
+def test_a_run_stops_when_its_last_dask_worker_is_gone_and_resumes(lab, numbers, monkeypatch):
+    from distributed import Client
+
+    def answer(case):
+        time.sleep(0.02)
+        return case.input
+
+    monkeypatch.setattr(workers, "_LOOK_FOR_WORKERS_S", 0.01)
+    with Client(n_workers=1, threads_per_worker=1, processes=False, dashboard_address=None) as client:
+        run = lab.run(numbers(300), answer, graders=ek.Exact(), executor=client, wait=False, progress=False)
+        while run.progress.done < 5:
+            time.sleep(0.01)
+        client.cluster.scale(0)
+        assert run.wait(timeout=60).status == "stopped" and "no workers left" in run.stop_reason
+    assert set(run.results["status"]) == {"scored", "not_run"} and lab.resume(run).scores["passed"][0] == 300
 
 
 @pytest.mark.slow

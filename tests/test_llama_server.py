@@ -11,12 +11,21 @@ from gguf_file import write_gguf
 from servers import serving
 
 import evalkit as ek
+from evalkit.gateway import http
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama-server")]
 
 TARGET = "small@llama"
 CANDIDATE = ek.Candidate(TARGET, max_tokens=8, temperature=0)
 RUBRIC = "The answer names a city."
+
+
+def stream_everything(monkeypatch):
+    """Gives a list that gains an item for each stream that is read."""
+    streams, read = [], http.read_stream
+    monkeypatch.setattr(http, "LONG_REPLY_TOKENS", 0)
+    monkeypatch.setattr(http, "read_stream", lambda *given: streams.append(given) or read(*given))
+    return streams
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +61,18 @@ def test_a_run_keeps_to_its_token_limit_and_pays_only_for_answers(lab, capitals)
     assert answered["output_tokens"].between(1, 8).all() and not answered["estimated"].any()
     assert run.cost == pytest.approx((answered["input_tokens"].sum() + 2 * answered["output_tokens"].sum()) / 1e6)
     assert run.cost <= run.estimate.worst_case
+
+
+@pytest.mark.parametrize("protocol", ["openai", "responses", "anthropic"])
+def test_a_streamed_reply_is_the_whole_one(lab, server, capitals, protocol, monkeypatch):
+    def replies():
+        run = lab.run(capitals, CANDIDATE, graders=ek.Contains(), budget=0.1, concurrency=1)
+        counts = run.requests.query("status == 'ok'")[["input_tokens", "output_tokens", "cost", "estimated"]]
+        return run.outputs[["output", "finish_reason"]].to_numpy().tolist(), counts.to_numpy().tolist()
+
+    lab.add_endpoint("llama", server, protocol=protocol, price=ek.Price(1, 2))
+    whole, streams = replies(), stream_everything(monkeypatch)
+    assert replies() == whole and len(streams) == 2
 
 
 def test_a_prompt_too_long_for_the_server_is_one_error(lab, capitals):
@@ -100,8 +121,9 @@ def tool_server(folder):
 
 
 @pytest.mark.parametrize("protocol", ["openai", "responses", "anthropic"])
-def test_a_real_call_is_run_and_its_result_is_sent_back(lab, tool_server, protocol):
-    asked = []
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_real_call_is_run_and_its_result_is_sent_back(lab, tool_server, protocol, streamed, monkeypatch):
+    asked, streams = [], stream_everything(monkeypatch) if streamed else []
 
     def weather(city: Literal["Oslo", "Rome"]) -> str:
         """The weather in a city."""
@@ -117,6 +139,7 @@ def test_a_real_call_is_run_and_its_result_is_sent_back(lab, tool_server, protoc
     assert run.messages["role"].tolist() == ["user", "assistant", "tool", "assistant"]
     first, second = run.requests.query("status == 'ok'").itertuples()
     assert second.input_tokens > first.input_tokens + first.output_tokens and not second.estimated
+    assert len(streams) == 2 * streamed
     assert run.cost <= run.estimate.worst_case
 
 

@@ -19,6 +19,7 @@ from evalkit.gateway import endpoints
 
 PRICE = ek.Price(input=1, output=2, cached_input=0.1, cache_write=1.25)
 TURNS = [{"role": role, "content": role[0]} for role in ("system", "user", "assistant", "user")]
+LOW_EFFORT = {"output_config": {"effort": "low"}}
 KEY = "sk-test-0123456789abcdef"
 
 
@@ -88,7 +89,7 @@ def test_anthropic_messages(ask, provider):
         *({"type": "text", "text": text} for text in "ok"),
     ]
     reply = message(*blocks, input_tokens=100, cache_read_input_tokens=1000, cache_creation_input_tokens=40)
-    run = ask(reply, protocol="anthropic", graders=["exact", ek.Judge("m@there", "Good?")])
+    run = ask(reply, protocol="anthropic", graders=["exact", ek.Judge("m@there", "Good?", params=LOW_EFFORT)])
     assert run.outputs[["output", "reasoning"]].to_numpy().tolist() == [["ok", "hm"]]
     assert run.outputs["cost"][0] == pytest.approx((100 + 100 + 50 + 10) / 1e6)
     asked, judged = provider.seen
@@ -98,7 +99,8 @@ def test_anthropic_messages(ask, provider):
         KEY,
         "2023-06-01",
     )
-    assert "output_config" in judged.body and valid(MessageCreateParamsNonStreaming, judged.body)
+    assert judged.body["output_config"].keys() == {"effort", "format"}
+    assert valid(MessageCreateParamsNonStreaming, judged.body)
     assert valid(MessageCreateParamsNonStreaming, asked.body)
     assert ask(message(stop_reason="max_tokens"), protocol="anthropic").results["status"][0] == "truncated"
     assert ask(message(stop_reason="refusal"), protocol="anthropic").results["score"][0] == 0

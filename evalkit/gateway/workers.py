@@ -5,8 +5,9 @@ import os
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Coroutine, Hashable, Sequence
+from collections.abc import Callable, Coroutine, Hashable, Sequence, Sized
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,8 @@ Outcome = tuple[Any, BaseException | None]
 Batch = Callable[[Sequence[Any]], list[Outcome]]
 
 _CHUNK_S = 0.05
+_LOOK_FOR_WORKERS_S = 1.0
+_LOOKS_WITHOUT_WORKERS = 30  # time enough for a cluster to restart one
 _PROCESSES_PAY_AFTER_S = 0.3
 
 
@@ -56,7 +59,8 @@ class Lane:
         self._batch = batch
         self._fixed_size, self._size = size, size or 1
         self._queue: deque[tuple[Any, asyncio.Future[tuple[Any, float]]]] = deque()
-        self._running = 0
+        self._running: set[asyncio.Future[Any]] = set()
+        self._lost: str | None = None
         self._loop = asyncio.get_running_loop()
 
     def submit(self, item: Any) -> asyncio.Future[tuple[Any, float]]:
@@ -71,23 +75,30 @@ class Lane:
             if not (result := self._queue.popleft()[1]).done():
                 result.set_exception(Halt())
 
+    def abandon(self, why: str) -> None:
+        """Fails the chunks that are with the executor."""
+        for chunk in self._running:
+            self._lost = why
+            chunk.cancel()
+
     def _dispatch(self) -> None:
-        while self._queue and self._running < self.width:
+        while self._queue and len(self._running) < self.width:
             taken = [self._queue.popleft() for _ in range(min(self._size, len(self._queue)))]
             items, results = zip(*taken, strict=True)
-            self._running += 1
             try:
                 chunk = self._loop.run_in_executor(self.executor, _timed, self._batch, items)
             except Exception as error:
                 chunk = self._loop.create_future()
                 chunk.set_exception(error)
+            self._running.add(chunk)
             chunk.add_done_callback(partial(self._deliver, results))
 
     def _deliver(self, results: Sequence[asyncio.Future[Any]], chunk: asyncio.Future[Any]) -> None:
-        self._running -= 1
+        self._running.remove(chunk)
         outcomes: list[Outcome]
         if broken := (asyncio.CancelledError() if chunk.cancelled() else chunk.exception()):
-            outcomes, seconds = [(None, WorkerFailed(f"The executor failed: {broken!r}"))] * len(results), 0.0
+            failure = WorkerFailed(f"The executor failed: {self._lost or repr(broken)}")
+            outcomes, seconds = [(None, failure)] * len(results), 0.0
         else:
             outcomes, seconds = chunk.result()
             self.busy_s += seconds
@@ -113,15 +124,37 @@ class Workers:
         """By function: an `async` one is called no more often at once than one in threads."""
         self._side_loop: asyncio.AbstractEventLoop | None = None
         self._executor, self._width = executor, 2 * getattr(executor, "_max_workers", threads)
-        if hasattr(executor, "get_executor"):  # a Dask client, which would merge equal calls unless told otherwise
+        self._dask = executor if hasattr(executor, "get_executor") else None
+        self._watch: asyncio.Task[None] | None = None
+        if self._dask:  # a Dask client, which would merge equal calls unless told otherwise
             self._executor = executor.get_executor(pure=False)
-            self._width = 2 * max(1, sum(executor.nthreads().values()))
+            self._dask_threads = sum(executor.nthreads().values())
+            self._width = 2 * max(1, self._dask_threads)
+
+    def _away(self) -> tuple[Executor, int]:
+        if self._dask and not self._watch:
+            self._watch = asyncio.create_task(self._watch_dask(self._dask.nthreads))
+        return self._executor, self._width
+
+    async def _watch_dask(self, workers: Callable[[], Sized]) -> None:
+        """Dask keeps work queued for ever when it has no workers. A cluster that is yet to get any is waited for."""
+        had_workers, looks = bool(self._dask_threads), 0
+        while True:
+            await asyncio.sleep(_LOOK_FOR_WORKERS_S)
+            looks += 1
+            with suppress(Exception):  # a scheduler that does not answer has none
+                if await asyncio.to_thread(workers):
+                    had_workers, looks = True, 0
+            if had_workers and looks >= _LOOKS_WITHOUT_WORKERS:
+                for lane in self._lanes.values():
+                    if lane.executor is self._executor:
+                        lane.abandon("its Dask cluster has no workers left")
 
     def call(self, function: Callable[..., Any], *arguments: Any, here: bool = False) -> asyncio.Future[Any]:
         """Calls a user's function, giving its result and seconds. `here` keeps it in this process."""
         if id(function) not in self._lanes:
             away = self._executor is not None and not here
-            place = (self._executor, self._width) if away else (self._threads, self._thread_count)
+            place = self._away() if away else (self._threads, self._thread_count)
             self._lanes[id(function)] = Lane(partial(each, function), *place, size=1 if here else None)
         return self._lanes[id(function)].submit(arguments)
 
@@ -145,7 +178,7 @@ class Workers:
     def batched(self, key: Hashable, batch: Batch, item: Any, *, size: int) -> asyncio.Future[tuple[Any, float]]:
         """Adds an item to the next batch of a function that takes many at once."""
         if key not in self._lanes:
-            place = (self._threads, 1) if self._executor is None else (self._executor, self._width)
+            place = (self._threads, 1) if self._executor is None else self._away()
             self._lanes[key] = Lane(batch, *place, size=size)
         return self._lanes[key].submit(item)
 
@@ -155,6 +188,8 @@ class Workers:
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
+        if self._watch:
+            self._watch.cancel()
         if self._side_loop:
             self._side_loop.call_soon_threadsafe(self._side_loop.stop)
 
