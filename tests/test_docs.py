@@ -55,7 +55,8 @@ def stand_in(seen):
     if "response_format" in seen.body:
         return json.dumps({"reason": "It will do.", "score": 1})
     total = sum(map(int, re.findall(r"\d+", seen.prompt if isinstance(seen.prompt, str) else "")))
-    return str(total % 100 if seen.model == "small" or "/swapped/" in seen.path else total)
+    careless = seen.model == "small" and "Check your work" not in str(seen.messages)
+    return str(total % 100 if careless or "/swapped/" in seen.path else total)
 
 
 @pytest.fixture

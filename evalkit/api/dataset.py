@@ -63,7 +63,10 @@ class Dataset(Displayed):
         """Stores two datasets, "NAME/dev" to tune on and "NAME/test" to confirm on, and gives both.
 
         Cases with the same input stay on one side, as does each of several documents. Content decides the side, so a
-        case keeps it when others are added, and the sizes are approximate.
+        case keeps it when others are added, and the sizes are approximate. Documents that share an input stay
+        together, and go to "test" only if each would alone, so a new case can move one to "dev" but none to "test".
+        A dataset that is all one document is split by its inputs. The halves hold the same texts as NAME, so it can
+        be deleted only after them.
 
         Args:
             test: The share to hold back.

@@ -28,6 +28,7 @@ class GoldSet(Labelling):
     """One version of a named set of outputs, with what people made of them: the answer key for measuring a checker.
 
     It comes from `lab.add_gold` or `lab.get_gold`. A draft takes labels, and a sealed one never changes.
+    A draft with a `system` column is shuffled for labelling, and ids made from a system's name are replaced.
 
     Attributes:
         id: Its number in the lab.
@@ -183,7 +184,10 @@ class Sample(Labelling):
 
     @property
     def labels(self) -> pd.DataFrame:
-        """A row for each label, as `compare(labels=)` takes them.
+        """A row for each label, as `compare(labels=)` takes them. Deleting the run deletes them.
+
+        A label that does not fit the primary grader's scale is refused. Errors need one that ends at 0, as `Mqm`'s
+        does; on any other, add a score, or mark them in `lab.add_gold(name, sample, draft=True)`.
 
         Columns:
             candidate, case_id: Whose output it is, and for which case.

@@ -505,6 +505,7 @@ class Lab(Displayed):
             name: With one, the same call returns or resumes that run.
             notes: Your words on what it tries, for `history`.
             limit: Takes only this many cases, at random. A later run with `reuse` pays for the rest only.
+                Across runs, it is compared on the cases that they all took.
             concurrency: The most cases under way at once. By default each endpoint's limit is found as the run goes.
             repeats: How many times to ask for each case.
             seed: Sets the order of the cases.
@@ -631,6 +632,9 @@ class Lab(Displayed):
         executor: Any = None,
     ) -> MetaEvaluation | Run:
         """Runs graders over a gold set, and measures them against it. With `wait=False` it gives the run.
+
+        A grade's score is negated if lower is better, its `passed` is the label, and a fail is a flag. Its `detail`
+        may give `label`, `errors` and `serious`. `Pairwise` gives the label 1, 2 or tie.
 
         Args:
             gold: A sealed gold set.

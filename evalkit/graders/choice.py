@@ -58,7 +58,8 @@ class Choice(Grader):
     """Passes when the option that the output picks is the reference's: a letter, an index from 0, or its text.
 
     With this grader, models are sent each case's `choices` under letters. The output's last stated answer counts,
-    such as "ANSWER: B"; without one, its first or last line must be an option.
+    such as "ANSWER: B"; without one, its first or last line must be an option. "A or B" fails. If a reference such
+    as 2 could be an index or a text, it is read as the other references are.
 
     Args:
         name: Its name in tables. By default, its type.
