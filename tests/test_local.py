@@ -61,12 +61,12 @@ def test_reasoning_between_special_tokens_is_not_graded(answer, tmp_path, thinki
 
 def test_reasoning_that_the_template_opened_is_no_answer_even_if_it_is_cut_off(answer, tmp_path):
     model = saved(reciting("<think> hm </think> rain <eos>"), tmp_path / "model", TEMPLATE + " <think>")
-    assert (answer(model)["output"], answer(model, max_tokens=1)["status"]) == ("rain", "truncated")
+    assert (answer(model)["output"], answer(model, max_tokens=1)["output"]) == ("rain", "")
 
 
 def test_thinking_can_be_switched_off(answer, tmp_path):
     model = saved(reciting("<go> <think> hm </think> rain <eos>"), tmp_path / "model")
-    assert answer(model, max_tokens=2)["status"] == "truncated"
+    assert answer(model, max_tokens=2)["reasoning"] == "hm"
     assert answer(model, max_tokens=2, params={"chat_template_kwargs": {"enable_thinking": False}})["output"] == "rain"
 
 
