@@ -100,7 +100,7 @@ class Lab(Displayed):
             price: A `Price`, a dict of them by model, or 0 for a free server.
             models: The models that it serves, so that they can be named without it.
             requests_per_minute, tokens_per_minute: Limits to stay within.
-            timeout: Seconds to wait for one reply.
+            timeout: Seconds to wait for one reply, or for the next part of a long one.
         """
         limits = (requests_per_minute, tokens_per_minute, timeout)
         endpoint = Endpoint(name, url, protocol, api_key_env, price, models, *limits)  # type: ignore[arg-type]
