@@ -40,6 +40,7 @@ class Allowance:
     def __init__(self, model: Model, request: Request, billing: Billing, lengths: Lengths, to_come: int = 0) -> None:
         """`to_come` is for an estimate: input tokens that the request does not hold yet."""
         self._model, self._billing, self._lengths = model, billing, lengths
+        self.is_underway = False
         self.input_tokens = request.most_input_tokens(model.name) + to_come
         self.full_limit = model.default_max_tokens if request.max_tokens is None else request.max_tokens
         self.price = model.price(self.input_tokens, dearest_tariff(model, request))
@@ -55,11 +56,11 @@ class Allowance:
         least = min(full, self.worst_case(max(self._fewest, self._lengths.longest)))
         if not self._billing.has_replied and self._model.endpoint.provider not in _KEEP_TO_LIMITS:
             wary = max(full, self.worst_case(_UNLIMITED_TOKENS))
-            return Need(wary, wary, least)
+            return Need(wary, wary, least, self.is_underway)
         if self._lengths.count < _REPLIES_TO_GO_BY:
-            return Need(full, full, least)
+            return Need(full, full, least, self.is_underway)
         ample = max(self._fewest, _MODEST_TOKENS, _HEADROOM * self._lengths.longest)
-        return Need(full, min(full, self.worst_case(ample)), least)
+        return Need(full, min(full, self.worst_case(ample)), least, self.is_underway)
 
     def limit_for(self, amount: float) -> int:
         """The token limit that so much money covers."""

@@ -15,6 +15,8 @@ class Need(NamedTuple):
     """What it takes while others wait for money too."""
     least: float
     """What it can go with, once nothing more is coming back."""
+    is_underway: bool = False
+    """Whether its case has been begun. It then goes first, so that the last money is not spent on unfinished cases."""
 
 
 class Budget:
@@ -40,7 +42,7 @@ class Budget:
         if not self._queue and (amount := self._take(need())) is not None:
             return amount
         turn: asyncio.Future[float | None] = asyncio.get_running_loop().create_future()
-        self._queue.append((need, turn))
+        self._queue.insert(0 if need().is_underway else len(self._queue), (need, turn))
         self._serve_queue()
         return await turn
 

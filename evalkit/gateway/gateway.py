@@ -84,7 +84,7 @@ class Gateway:
         self.has_failed |= not self.stop_reason
         self.stop(f"{fault.rstrip('.')}. Mend that, then resume.")
 
-    async def ask(self, model: Model, request: Request, entry: Entry) -> Reply:
+    async def ask(self, model: Model, request: Request, entry: Entry, *, is_underway: bool = False) -> Reply:
         if recorded := self.ledger.recall(entry):
             return recorded
         if not self.replay_uncertain and entry.fingerprint in self.ledger.uncertain:
@@ -92,6 +92,7 @@ class Gateway:
         health, began = self.health[model.target], time.monotonic()
         lengths = self._lengths[model.target, entry.candidate, entry.role, entry.step]
         allowance = Allowance(model, request, self._billing[model.target], lengths)
+        allowance.is_underway = is_underway
         attempts: Counter[Fault] | None = None
         while True:
             try:
@@ -127,7 +128,7 @@ class Gateway:
         if model.is_local:  # it has a queue of its own
             return await self._send(model, request, entry, health, allowance)
         throttle = self._throttles[model.endpoint.name]
-        cohort = await throttle.enter((entry.role, entry.step))
+        cohort = await throttle.enter((entry.role, entry.step), first=allowance.is_underway and self.budget.is_tight)
         try:
             if delay := throttle.delay(allowance.input_tokens // 3 + allowance.full_limit):
                 await self._pause(delay)

@@ -107,7 +107,7 @@ class Session:
         entry = self.entry(model.name, model.place, asked, step, to_json(request.messages) if step else None)
         self.sent = self.sent or not self.gateway.ledger.knows(entry)
         try:
-            reply = await self.gateway.ask(model, request, entry)
+            reply = await self.gateway.ask(model, request, entry, is_underway=self.role == "judge" or self.cost > 0)
             if all_images(request.messages):
                 await check_seen(self.gateway, model, request, reply, entry)
         except Halt as halt:

@@ -83,12 +83,13 @@ class Throttle:
         self._next_start = start + 60 * minutes
         return start - now
 
-    async def enter(self, kind: Hashable) -> Cohort:
-        """Requests of one `kind` are expected to take about as long."""
+    async def enter(self, kind: Hashable, *, first: bool = False) -> Cohort:
+        """Requests of one `kind` are expected to take about as long. `first` goes ahead of those that wait."""
         if self._in_flight + 1 <= self.limit:
             self._in_flight += 1
         else:
-            self._queue.append(turn := self._loop.create_future())
+            turn = self._loop.create_future()
+            self._queue.insert(0 if first else len(self._queue), turn)
             await turn
         if self._in_flight > self.peak:
             self.peak = self._in_flight
