@@ -80,6 +80,17 @@ def test_without_names_nothing_is_replaced_unseen(notebook, lab):
     assert draft.labelled == {"b": {"label": "pass"}}
 
 
+def test_a_double_click_labels_one_item(notebook, lab):
+    draft = lab.add_gold("clicks", ITEMS, draft=True)
+    view = notebook.open("lab.get_gold('clicks')")
+    view.get_by_role("button", name="Pass").click()
+    notebook.sees("Item 2 of 4")
+    notebook.page.mouse.down(click_count=2)
+    notebook.page.mouse.up(click_count=2)
+    notebook.press("f", then="Item 3 of 4")
+    assert draft.labelled == {"a": {"label": "pass"}, "b": {"label": "fail"}}
+
+
 def test_a_sample_shows_its_scale_and_takes_only_scores_on_it(notebook, lab):
     cases = lab.add_dataset("cases", [{"input": "words", "expected": "words"}])
     run = lab.run(cases, ek.Recorded("input"), graders=ek.Exact(), name="scored", progress=False)
@@ -135,6 +146,7 @@ def test_texts_have_room_and_their_own_direction(notebook, lab):
     notebook.shoot("conversation")
     assert width("output") == width("texts")
     expect(view.locator(".ekw-text:dir(rtl), .ek-said:dir(rtl)")).to_have_text([ARABIC, ARABIC])
+    expect(view.locator(".ek-said").last).not_to_have_css("unicode-bidi", "plaintext")  # which goes by the first letter
 
     lab.add_gold("wide", [ITEMS[0] | {"expected": "Hi", "other_output": "Other"}], draft=True)
     notebook.open("lab.get_gold('wide')")

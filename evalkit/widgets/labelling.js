@@ -191,10 +191,11 @@ class Labeller {
     return this.view.saved?.errors ?? [];
   }
 
-  button(label, action, { key, shown = key && capital(key), tone, pressed } = {}) {
+  button(label, action, { key, shown = key && capital(key), tone, pressed, repeats } = {}) {
     const control = make("button", { "data-tone": tone, "aria-pressed": pressed }, label, shown && make("kbd", {}, shown));
     control.onmousedown = (event) => event.preventDefault(); // keeps the selection
-    control.onclick = () => (this.focus(), this.act(action));
+    // The second half of a double click would label the next item unseen.
+    control.onclick = (event) => (this.focus(), (event.detail < 2 || repeats) && this.act(action));
     if (key) this.keys[key] = action;
     return control;
   }
@@ -339,8 +340,8 @@ class Labeller {
       make("footer", {}, ...controls,
         make("span", { class: "ekw-hint ekw-unfocused" }, "Click here to use the keys."),
         make("span", { class: "ekw-gap" }),
-        this.button("Previous", () => this.send({ move: -1 }), { key: "k" }),
-        this.button("Next", () => this.send({ move: 1 }), { key: "j" })),
+        this.button("Previous", () => this.send({ move: -1 }), { key: "k", repeats: true }),
+        this.button("Next", () => this.send({ move: 1 }), { key: "j", repeats: true })),
       way === "errors" && make("div", { class: "ekw-hint" }, SELECTING),
       this.notice,
       view.refusal && make("div", { class: "ekw-bad", role: "alert" }, view.refusal),
