@@ -76,7 +76,9 @@ def in_a_lab(url, scores, **options):
         cases = lab.add_dataset("cases", [prompts[turn] for turn in np.argsort(shuffled(len(prompts), seed=0))])
         run = lab.race(cases, models, baseline=models[0], graders=ek.Exact("1"), budget=100, progress=False, **options)
         winner = run.winner
-        return winner and models.index(winner), len(run.requests)
+        found = winner and models.index(winner), len(run.requests)
+    assert found == by_the_rule(scores, **options), "the lab departed from the rule"
+    return found
 
 
 def measure(draw, right, options, races, through=by_the_rule):

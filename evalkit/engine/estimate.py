@@ -1,12 +1,15 @@
 """What a plan will cost, and what its cases can settle. Nothing is sent."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import pandas as pd
 
 from evalkit.candidates.candidate import Candidate, identity
+from evalkit.core.case import Case
+from evalkit.core.message import all_images
 from evalkit.core.spec import Form, to_json
 from evalkit.core.words import counted
 from evalkit.display.format import dollars
@@ -141,15 +144,11 @@ def estimate(store: Store, plan: Plan, budget: float | None) -> Estimate:
     taken = [plan.cases[position] for position in plan.order if not plan.skips(plan.cases[position])]
     # With nothing to pay, one case stands for all, as only the number of requests is wanted.
     cases, scale = (taken, plan.repeats) if plan.could_cost else (taken[:1], plan.repeats * len(taken))
-    judging = [_Tally(plan.directory, lengths) for _ in plan.graders]
-    for case in cases:
-        for grader, tally in zip(plan.graders, judging, strict=True):
-            tally.add(grader.calls(case), case.input_images)
+    judging = [_Tally(plan.directory, lengths, _by_size(grader.calls, cases)) for grader in plan.graders]
+    built: dict[str, list[_Alike]] = {}
     rows, set_aside = [], 0.0
     for candidate in plan.candidates:
-        own = _Tally(plan.directory, lengths)
-        for case in cases:
-            own.add(candidate.producer.calls(case, candidate.shown(case)), case.input_images)
+        own = _Tally(plan.directory, lengths, _calls_of(candidate, cases, built))
         usual, longest = own.reply_bytes or candidate.producer.output_bytes or (_GUESSED_REPLY_TOKENS * 4, 4096 * 4)
         parts = list(zip([own, *judging], _shares_to_buy(store, plan, candidate), strict=True))
         set_aside = max([set_aside, *(tally.set_aside for tally, share in parts if share)])
@@ -166,6 +165,49 @@ def estimate(store: Store, plan: Plan, budget: float | None) -> Estimate:
     return Estimate(len(taken), span, rows, plan.uses_gateway, budget, set_aside=set_aside)
 
 
+@dataclass(frozen=True)
+class _Alike:
+    """The calls of one case, which stand for those of so many `cases`."""
+
+    calls: list[Foreseen]
+    cases: int
+
+
+def _by_size(calls_of: Callable[[Case], Sequence[Foreseen]], cases: Sequence[Case]) -> list[_Alike]:
+    """Requests of one size cost the same, so each size is priced once."""
+    examples: dict[tuple[object, ...], list[Foreseen]] = {}
+    counts = Counter[tuple[object, ...]]()
+    for case in cases:
+        calls = [call._replace(request=call.request.showing(case.input_images)) for call in calls_of(case)]
+        size = tuple(map(_size, calls))
+        examples.setdefault(size, calls)
+        counts[size] += 1
+    return [_Alike(calls, counts[size]) for size, calls in examples.items()]
+
+
+def _size(call: Foreseen) -> tuple[object, ...]:
+    request = call.request
+    tokens = request.usual_input_tokens(), request.most_input_tokens(), request.max_tokens
+    images = tuple(map(to_json, all_images(request.messages)))  # each model counts these in its own way
+    return call.model, call.reads, call.chance, call.results_bytes, tokens, images
+
+
+def _calls_of(candidate: Candidate, cases: Sequence[Case], built: dict[str, list[_Alike]]) -> list[_Alike]:
+    """Workflows that differ only in their one model send the same requests, which `built` keeps."""
+    producer, form = candidate.producer, candidate.form()
+
+    def build() -> list[_Alike]:
+        return _by_size(lambda case: producer.calls(case, candidate.shown(case)), cases)
+
+    if "steps" not in form or len(set(producer.models)) > 1:
+        return build()
+    [model] = set(producer.models)
+    wording = to_json(identity(form, {model: ""}))
+    if wording not in built:
+        built[wording] = build()
+    return [_Alike([call._replace(model=model) for call in each.calls], each.cases) for each in built[wording]]
+
+
 def _shares_to_buy(store: Store, plan: Plan, candidate: Candidate) -> list[float]:
     """Of its outputs, and then of each grader's verdicts on them: the share that the runs to reuse do not have."""
     if not plan.reuse:
@@ -175,7 +217,7 @@ def _shares_to_buy(store: Store, plan: Plan, candidate: Candidate) -> list[float
     for run in plan.reuse:
         record = runs.record(store, run)
         earlier = record.plan
-        if earlier.servers.items() <= plan.directory.servers.items():
+        if not earlier.moved(plan.directory.servers):
             kept = 1 if earlier.hash == plan.hash else share_kept(plan.cases, datasets.load(store, record.dataset))
             for index, answered in results.output_counts(store, run).items():
                 if identity(earlier.candidates[index], earlier.routes) == ours:
@@ -189,14 +231,15 @@ def _shares_to_buy(store: Store, plan: Plan, candidate: Candidate) -> list[float
 class _Tally:
     """Adds up calls. Earlier replies that they read are priced last, when their length is known."""
 
-    def __init__(self, directory: Directory, lengths: dict[tuple[str, bool], float]) -> None:
+    def __init__(self, directory: Directory, lengths: dict[tuple[str, bool], float], work: Sequence[_Alike]) -> None:
         self._directory, self._lengths = directory, lengths
         self.requests = self._expected = self._worst = self._per_usual_byte = self._per_longest_byte = 0.0
         self._usual_reply = self._longest_reply = self.set_aside = 0.0
+        for alike in work:
+            self._add(alike.calls, alike.cases)
 
-    def add(self, calls: Sequence[Foreseen], images: Sequence[Form]) -> None:
-        for target, foreseen, reads, chance, results_bytes in calls:
-            request = foreseen.showing(images)
+    def _add(self, calls: Sequence[Foreseen], times: int) -> None:
+        for target, request, reads, chance, results_bytes in calls:
             model = self._directory.resolve(target)
             most_out = request.max_tokens or model.default_max_tokens
             usual_in = request.usual_input_tokens()
@@ -205,12 +248,12 @@ class _Tally:
             allowance = Allowance(model, request, Billing(), Lengths(longest=round(usual_out)), results_bytes)
             price = model.price(allowance.input_tokens, tariff_asked(model, request))
             self.set_aside = max(self.set_aside, allowance.need().least)
-            self.requests += chance
-            self._expected += chance * price.cost(Usage(usual_in, round(usual_out)))
-            self._worst += allowance.worst_case(most_out)
+            self.requests += times * chance
+            self._expected += times * chance * price.cost(Usage(usual_in, round(usual_out)))
+            self._worst += times * allowance.worst_case(most_out)
             if reads:
-                self._per_usual_byte += chance * reads * price.input / 1e6 / _BYTES_PER_TOKEN
-                self._per_longest_byte += allowance.price.worst_case(reads, 0)
+                self._per_usual_byte += times * chance * reads * price.input / 1e6 / _BYTES_PER_TOKEN
+                self._per_longest_byte += times * allowance.price.worst_case(reads, 0)
             self._usual_reply, self._longest_reply = usual_out, max(self._longest_reply, most_out)
 
     @property

@@ -264,7 +264,8 @@ class _Standings:
         variance = (1 - seen) * own + (seen - size / cases) * shared + (1 - size / cases) * prior / size
         doubt = LATE_DOUBT + (EARLY_DOUBT - LATE_DOUBT) * FADE / (FADE + size)
         doubt -= CROWDING * log(len(self._given) - 1)
-        return float((gap - min(NEAR_TIE, self._spread / 60)) / sqrt(variance) + doubt)
+        reach = (gap - min(NEAR_TIE, self._spread / 60)) / sqrt(variance)
+        return round(float(reach + doubt), 9)  # or rounding errors would order equal rivals
 
     def _variance(self, parts: Floats) -> float:
         """Of the sum of the first cases' `parts`. Those of one cluster, or else duplicates, move together."""
