@@ -201,9 +201,13 @@ def test_the_price_of_reused_replies_does_not_choose_the_cheapest(served, provid
 def test_a_field_is_estimated_as_the_sum_of_its_candidates_and_cases(served, priced):
     inputs = ["a", "b", "long " * 300, "c", "wide " * 300]
     field = [*priced[:2], ek.Candidate(priced[1], name="briefed", system="Be brief. " * 50)]
-    whole = served.estimate(served.add_dataset("whole", inputs), field).table.set_index("candidate")
+    whole = served.estimate(served.add_dataset("whole", inputs), field, graders=ek.Exact("a")).table.set_index(
+        "candidate"
+    )
     singles = [served.add_dataset(f"case {at}", [text]) for at, text in enumerate(inputs)]
-    parts = pd.concat(served.estimate(single, candidate).table for candidate in field for single in singles)
+    parts = pd.concat(
+        served.estimate(single, candidate, graders=ek.Exact("a")).table for candidate in field for single in singles
+    )
     pd.testing.assert_frame_equal(whole, parts.groupby("candidate", sort=False).sum(), atol=0, rtol=1e-9)
 
 
