@@ -202,7 +202,7 @@ class Lab(Displayed):
             source: A table or its file, a WMT MQM file, pairwise preferences, a labelled sample or another gold set.
             draft: Leaves it open for labels until `seal`. The same call returns the same draft. With other outputs it
                 makes a new version, which keeps the labels of the items whose texts are unchanged. A draft of
-                `run.results` takes the outputs and leaves the grades.
+                `run.results` takes the outputs alone; a draft of a run's sample has the inputs too.
             sheet: A workbook's sheet, by name or position.
         """
         return add_gold(self._store, name, source, draft=draft, sheet=sheet)

@@ -36,6 +36,10 @@ def export(frame: pd.DataFrame, path: FilePath) -> Path:
     In CSV, text that a spreadsheet would run starts with an apostrophe. In Excel, text too long for one cell goes on
     in further columns: `output`, `output (2)` and so on.
 
+    Lists and dicts become JSON. CSV is UTF-8 with a byte order mark, and the apostrophe goes before `=`, `+`, `-` or
+    `@` unless the text is a plain number. Excel gets its own escapes for control characters, such as `_x001B_`. It
+    holds 32,767 characters a cell, and over 1,048,575 rows are refused.
+
     Args:
         frame: Any table, such as `run.results`. Its index is written too, unless it only numbers the rows.
         path: A name that ends in `.csv` or `.xlsx`. Missing folders are made. An earlier CSV file or export is

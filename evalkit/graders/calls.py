@@ -24,6 +24,8 @@ class ToolCalls(Grader):
     nothing may be called. A failure's detail has `first_wrong`: that call's position among the output's, from 0, or
     None if a call is only missing.
 
+    All the calls of a conversation count, but not those in the case's input.
+
     Args:
         ordered: Whether the calls must come in the expected order.
         extra: Whether further calls are allowed beside the expected ones.

@@ -39,6 +39,10 @@ class Mqm(ModelGrader):
 
     The score is minus the errors' weights, from 0 down to -25. It passes when none is major or critical.
 
+    A critical error or a non-translation weighs 25, a major 5, a minor 1 and minor punctuation 0.1. A blank output
+    gets -25, unasked. The grade's `detail` has `serious` and `errors`, each with `start end side category severity`.
+    The judge quotes each span, and one that is not in the text counts without offsets.
+
     Args:
         model: The judge, as "model@endpoint".
         max_tokens: The most tokens in the judge's reply.

@@ -46,6 +46,9 @@ Which answer meets the criterion better? Reply A or B."""
 class Pairwise(ModelGrader):
     """A model chooses between the output and another, in both orders: 1 is a clear win, and 0.5 a tie.
 
+    The score is the mean of both orders, or of a local judge's two probabilities. An identical output ties and a
+    blank one loses, with no call. If either reply is unreadable, or the rival has no output, there is no score.
+
     Args:
         model: The judge, as "model@endpoint".
         rubric: What makes one output the better. It may use {column}.

@@ -59,6 +59,8 @@ def verdict_of(grade: Grade) -> str:
 class Rules(ModelGrader):
     """Passes when every rule in the case's `rules` holds. The judge also sees any conversation behind the output.
 
+    In its reply `R1` or `1` is read as `r1`, and a bare list as one verdict a rule, wherever that has one meaning.
+
     Args:
         judge: The judge, as "model@endpoint". A rule that is a grader is checked without it.
         per_rule: Whether to ask about one rule a call, as a local judge always is.

@@ -31,6 +31,17 @@ class Numeric(Grader):
     A number is read whole, be it `1,50,000`, `3 1/2`, `2.5 million` or a formula in LaTeX. A reference such as
     `3, 5, 7` wants them all, in any order. One that leaves a choice, as `2 or 3` does, is ungradable.
 
+    | Kind | Examples |
+    |---|---|
+    | Separators and signs | `1,234.5`, `1.234,5`, `1 000`, `-$3` |
+    | Fractions and powers | `3/4`, `2½`, `2e3`, `3 × 10⁸`, and repeating decimals in LaTeX |
+    | Scales | `12k`, `1.5 lakh`, `1万2千`. Other units, and `%`, are passed over. |
+    | Times and ratios | `9:30`, `3:4`. They are compared part by part, so `6:8` is not `3:4`. |
+    | Formulas | `π/2`, `2x + 3`, `[1, 2)`, a `pmatrix`, by SymPy and math-verify. Over 10 seconds is an error. |
+
+    An output that ends in a range or in a sum it has not worked out, such as `3-4` or `2 + 3`, fails. A reference
+    that is an equation, or has no digit, is ungradable too.
+
     Args:
         expected: The right number, or a list of them. By default, each case's `expected`.
         tolerance: The greatest absolute difference that passes.

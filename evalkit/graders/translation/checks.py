@@ -69,6 +69,18 @@ def _changes(lost: Iterable[str], added: Iterable[str]) -> str:
 class Placeholders(VariantCheck):
     """The output has the source's printf, ICU, brace and dollar placeholders, and no others.
 
+    It knows printf (`%s`, `%2$d`, `%,d`, `%(name)s`, `%<name>s`), Apple's (`%@`, `%#@files@`), Qt (`%1`, `%L1`, `%n`),
+    `%name%`, braces (`{0}`, `{name}`, `{{name}}`, `%{name}`) and dollars (`$name`, `${name}`, `$(name)`, `$t(key)`).
+    Unnumbered printf placeholders keep their order, unless the output numbers them. A URL's `%E5` is none, and `$1`
+    is a price, which `Numbers` checks.
+
+    An ICU message may have the target language's own plural forms, but keeps `other`, exact matches such as `=0`, and
+    a select's keys. `#` and `{n}` are the same. A form may leave the count out only if it implies it, as `one` does
+    in German and does not in Russian, where it also serves 21.
+
+    Each form of a gettext plural is a case. As in `msgfmt -c`, a form for only a few numbers may leave the count out,
+    and the others have every placeholder of `msgid_plural`. Unlike `msgfmt`, it lets no other placeholder go.
+
     Args:
         name: Its name in tables. By default, its type.
 
@@ -119,6 +131,8 @@ def _lone_percent(text: str) -> bool:
 class Tags(VariantCheck):
     """The output has the source's inline tags and no others. They may move, but pairs must still nest.
 
+    The values of `alt`, `title`, `label`, `aria-label` and `placeholder` may be translated.
+
     Args:
         name: Its name in tables. By default, its type.
 
@@ -138,6 +152,18 @@ class Tags(VariantCheck):
 @dataclass
 class Numbers(VariantCheck):
     """The output has the source's numbers and no others, each read as its text's language writes them.
+
+    Separators, magnitudes, months, times of day and numbers in words are read by CLDR's rules for the case's
+    `source_lang` and `target_lang`, in any digits. Converted units fail. A text with no language may be read as any
+    of 16 common ones, so an output's `1.250` passes for both values. Where they disagree on a source, it is read as
+    English, unless the target is English.
+
+    | English | Passes | Fails |
+    |---|---|---|
+    | `1.250 mg` | German `1,250 mg` | German `1.250 mg`, `1250 mg` |
+    | `5 billion` | `5 Milliarden`, `fünf Milliarden`, `50亿` | `5 Billionen`, `5` |
+    | `7:30 pm` | `19.30`, `19 h 30`, `19時30分`, `7:30` | `午前7時30分` |
+    | `Jan 3` | `1月3日` | `2月3日` |
 
     Args:
         name: Its name in tables. By default, its type.
@@ -168,6 +194,9 @@ class Numbers(VariantCheck):
 @dataclass
 class LengthRatio(VariantCheck):
     """The output is from `low` to `high` times as long as the source.
+
+    Lengths leave out tags and placeholders. A Han character counts as three letters, and a kana or Hangul syllable as
+    two. Ten is added to both lengths, so that `OK` may become `Einverstanden`.
 
     Args:
         low: The lowest ratio that passes.
@@ -201,6 +230,9 @@ def _length(text: str) -> int:
 @dataclass
 class Translated(Check):
     """The output is not a copy of the source, unless there was nothing to translate or a reference is a copy too.
+
+    A source of only placeholders, numbers, addresses and short acronyms has nothing to translate. The output's
+    language is not identified.
 
     Args:
         name: Its name in tables. By default, its type.

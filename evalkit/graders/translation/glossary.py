@@ -36,6 +36,13 @@ class Glossary(Check):
 
     A segment that holds no term gets no score. `{glossary}` in a prompt lists the terms that the segment holds.
 
+    Case and the `&` of an access key are ignored. A source term is a whole word, perhaps with `s`, `es` or `ies`, and
+    not part of an address or a name such as `plug-in`. The longest term wins. A stem covers its inflections.
+
+    A table has a row for each further translation, and may call its columns `term` and `translation`. TBX may be
+    version 2 or 3. A translation whose status is deprecated, superseded or forbidden is left out. A case's own
+    `glossary` column takes the place of these terms.
+
     Args:
         terms: A dict of each source term's translation, or a list of those allowed. Or a TBX file, or a table whose
             columns are `source` and `target`, or languages. A file is read now, and runs store its terms.

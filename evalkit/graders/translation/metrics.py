@@ -168,6 +168,10 @@ class ChrF(Metric):
 class Bleu(Metric):
     """BLEU, from 0 to 100, as sacreBLEU computes it.
 
+    Chinese is tokenised by "zh"; Japanese and Korean by MeCab, after `pip install "sacrebleu[ja]"` or `[ko]`; Thai,
+    Lao, Khmer, Burmese, Tibetan and Dzongkha by "char"; and any other language by "13a". Nothing is downloaded, so
+    SentencePiece is not offered. A sentence's score leaves out n-gram orders longer than the sentence.
+
     Args:
         tokenize: "13a", "intl", "char", "none", "zh", "ja-mecab" or "ko-mecab". By default it follows each case's
             `target_lang` or, without one, the script of the references.
@@ -213,6 +217,9 @@ class Bleu(Metric):
 @dataclass(kw_only=True)
 class Ter(Metric):
     """Edits for each 100 words of the reference. Lower is better, and there is no highest score.
+
+    In Chinese and Japanese, text is normalised and each Han character or run of kana is a word. In Thai, Lao, Khmer,
+    Burmese, Tibetan and Dzongkha each character is one, and the signature adds `split:char`.
 
     Args:
         case_sensitive: Whether upper and lower case differ.
