@@ -142,7 +142,7 @@ def test_a_stop_waits_for_paid_replies_unless_the_user_insists(served, provider,
     released.set()
     run.wait()
     assert (run.spent, run.at_risk) == ((0, worst) if insists else (pytest.approx(0.00008), 0))
-    assert ("at risk" in repr(run)) == insists
+    assert ("at risk" in repr(run)) == ("at risk" in repr(served)) == insists
     assert served.runs[["spent", "at_risk"]].iloc[0].tolist() == [run.spent, run.at_risk]
     served.resume(run)
     assert (run.spent, run.cost) == (pytest.approx(0.00008), pytest.approx(run.spent + run.at_risk))

@@ -32,7 +32,7 @@ from evalkit.core.spec import check_text, listed
 from evalkit.core.status import COMPLETED
 from evalkit.decisions import promotion, routing, tries
 from evalkit.decisions.history import runs_on, tried_in
-from evalkit.display.format import dollars
+from evalkit.display.format import spending
 from evalkit.display.view import Displayed, View
 from evalkit.engine.arms import arms_of, warn_of_kinship
 from evalkit.engine.estimate import Estimate, estimate
@@ -905,7 +905,7 @@ class Lab(Displayed):
             "Latest runs": history[["id", "name", "dataset", "status", "spent", "at_risk", "started_at"]].tail(5),
             "Production": production[production["current"]][["name", "version", "candidate"]],
         }
-        facts = {"runs": f"{len(history):,}", "spent": dollars(runs.total_spend(self._store))}
+        facts = {"runs": f"{len(history):,}", "spent": spending(*runs.total_spend(self._store), None)}
         filled = {caption: table for caption, table in tables.items() if len(table)}
         return View(f"Lab {self.path.name}", "read-only" if self.read_only else "", facts, filled)
 

@@ -132,7 +132,10 @@ def start(lab: Lab, dataset: str, yes: bool = False, **options: Any) -> Outcome:
 )
 def estimate(lab: Lab, dataset: str, **options: Any) -> Outcome:
     foreseen = lab.estimate(dataset, take_entrants(options), **options)
-    return Outcome(foreseen, described(foreseen, "cases expected worst_case smallest_margin cases_needed candidates"))
+    return Outcome(
+        foreseen,
+        described(foreseen, "cases expected worst_case cases_affordable smallest_margin cases_needed candidates"),
+    )
 
 
 @commands.add(

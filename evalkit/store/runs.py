@@ -169,8 +169,11 @@ def listing(store: Store) -> pd.DataFrame:
     return runs.astype({"budget": float, "cost": float, "spent": float, "at_risk": float})
 
 
-def total_spend(store: Store) -> float:
-    return float(store.tuples("SELECT total(cost) FROM requests")[0][0])
+def total_spend(store: Store) -> tuple[float, float]:
+    """What is known to be spent, and what is at risk."""
+    query = "SELECT total(cost) FILTER (WHERE NOT estimated), total(cost) FILTER (WHERE estimated) FROM requests"
+    [(spent, at_risk)] = store.tuples(query)
+    return spent, at_risk
 
 
 def reply_lengths(store: Store) -> dict[tuple[str, bool], float]:
