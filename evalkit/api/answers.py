@@ -199,6 +199,15 @@ class Answers(Run):
     def save(self, folder: FilePath) -> Path:
         """Writes the answers, errors, retries and a summary as JSON Lines, and a checkpoint that any lab can use.
 
+        | File | Each line |
+        |---|---|
+        | `evaluations.jsonl` | `case_id`, and `answers` by question, each with its `type` and `answer` |
+        | `evaluation_errors.jsonl`, `evaluation_retries.jsonl` | A row of `errors`, and of `retries` |
+        | `evaluation_checkpoint.jsonl` | A case's fingerprint, a hash of its answers, and its uncertain requests |
+
+        `evaluation_summary.jsonl` has the counts, `missing_ids`, `uncertain`, `evaluator`, `answered_by`, `status`,
+        `stop_reason` and `cost`.
+
         Args:
             folder: Where to write them. Give it to `lab.ask(checkpoint=)` to go on from there.
         """

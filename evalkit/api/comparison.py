@@ -47,6 +47,14 @@ def compare(
 ) -> Comparison:
     """Give every candidate in `results` a verdict against `baseline`, paired by case.
 
+    Repeats are averaged within a case. Names are read as text, so 7 and "7" are one case. A blank score is missing,
+    as is any score whose `status` is request_error, grader_error, unreadable, truncated or not_run. A blank `weight`
+    is 1, and 0 leaves the case out. `cost` and `latency_s` are of one output, so they repeat on each grader's row;
+    blank is unknown, not free. `input` and `expected` show which cases are duplicates.
+
+    Duplicate rows, scores that are not finite or lie outside the range, and a score beside an unknown status are
+    refused. Without `score_range`, the range is 0 to 1 if all scores lie there, and else their span.
+
     Args:
         results: One row a score, with `candidate`, `case_id` and `score`. It may also have `grader`, `status`,
             `weight`, `repeat`, `cost`, `latency_s`, and columns that describe the cases.

@@ -34,6 +34,20 @@ def meta_evaluate(gold: Any, checker: Any, *, positive: str | None = None, confi
         positive: The label whose false and missed uses are counted. By default it is a pass.
         confidence: The level of the intervals.
 
+    Columns:
+        id: The judged output. Without it, system/case_id is used.
+        score: Higher is better.
+        label: A class, in any case. Pass and fail, yes and no, true and false, 1 and 0 match each other.
+        errors: A list of `start`, `end`, `side` ("target" or "source"), `category` and `severity`, or its JSON.
+        rule_labels: A pass or fail for each rule, as a dict by id. Beside `rules` it may be a list.
+        serious: Whether the person found a serious error. By default, whether `errors` has a major or critical one.
+        flagged: The same, by the checker.
+        passed: The checker's stand-in for `label`. A fail also counts as flagged.
+        system: What produced the output.
+        case_id: The source. Outputs that share one, or else share an `input`, are one observation.
+        rater: Tells several judgements of one id apart. They are merged: the mean score, the commonest label (none on
+            a tie), serious if at least half say so, and all their errors.
+
     Example:
         ek.meta_evaluate("people.csv", {"judge": "judge.csv", "chrf": "chrf.csv"}).table
     """

@@ -42,6 +42,13 @@ def read_results(source: Any, *, sheet: str | int | None = None) -> pd.DataFrame
 
     Whatever the other tool recorded as an error has an error status here, and no score.
 
+    Inspect's C, P, I and N are 1, 0.5, 0 and 0, and its cost and latency are those of all of a sample's model calls
+    before scoring. In tables, pass, true and yes are 1, and their opposites 0.
+
+    lm-eval's corpus metrics, such as BLEU, have no score for each case and are left out with a warning. Its samples
+    do not mark failed requests. Keep its results file beside them, for it says where lower is better. `perplexity`
+    is read as each case's negative log-likelihood.
+
     Args:
         source: A path, a folder of logs, a DataFrame, a list of those, or a dict of them by candidate name.
         sheet: The name or position (from 0) of the sheet to read in an Excel workbook.

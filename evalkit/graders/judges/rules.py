@@ -61,6 +61,13 @@ class Rules(ModelGrader):
 
     In its reply `R1` or `1` is read as `r1`, and a bare list as one verdict a rule, wherever that has one meaning.
 
+    An empty, invisible or held output fails every rule as `empty_candidate`, unjudged. A literal judge would pass an
+    output that repeats a rule, so that rule fails as `rule_echo`, unjudged, if the output has its wording from the
+    start: all of it, or up to its twelfth word outside quotations. Wording that the source or the reference has too
+    is no echo, and nor is a quoted term. This flagged none of 131 rules on honest outputs (the bundled references,
+    and the Last Translation Benchmark's translations and quoted terms), and all 136 on outputs that repeat their
+    prompt.
+
     Args:
         judge: The judge, as "model@endpoint". A rule that is a grader is checked without it.
         per_rule: Whether to ask about one rule a call, as a local judge always is.
