@@ -42,7 +42,8 @@ class RulesRun(Run):
             unreadable_rate: The share of verdicts that could not be read.
             empty_candidate_rate, echo_rate: The shares of outputs that were empty, and that repeated a rule.
             cost_per_example: USD, with the judge. A reused reply counts at what it first cost.
-            examples, passed, failed, empty, undecided, errors, not_run: Counts of the examples that have rules.
+            examples, passed, failed, empty, undecided, errors, not_run: Counts of the examples that have rules. An
+                undecided one has an unreadable verdict; `scores` has no such column, and counts it among its `errors`.
         """
         return Verdicts(self._read()).summary
 

@@ -28,6 +28,7 @@ class Findings:
     context: Context
     primary: ScoreGrid
     clusters: Codes | None
+    copies: Codes | None
     challengers: Mapping[str, Finding]
     verdicts: Mapping[str, Verdict]
 
@@ -101,7 +102,7 @@ def findings_of(frame: pd.DataFrame, options: Options, context: Context | None =
 
     challengers = {name: find(name, ours) for ours, name in enumerate(names) if ours != theirs}
     verdicts = {name: _verdict(finding) for name, finding in challengers.items()}
-    return Findings(results, options, context, primary, clusters, challengers, verdicts)
+    return Findings(results, options, context, primary, clusters, copies, challengers, verdicts)
 
 
 def _verdict(finding: Finding) -> Verdict:

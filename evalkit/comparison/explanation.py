@@ -197,7 +197,7 @@ def _next_step(finding: Finding) -> Iterator[str]:
     primary, pairing, margin, band = finding.primary, finding.pairing, finding.options.margin, finding.band
     undecided = finding.verdict == INDICATIVE
     open_question = undecided or (primary.low <= margin <= primary.high and finding.verdict != REGRESSION)
-    if not open_question or finding.name in finding.context.dropped:
+    if not open_question or finding.name in finding.context.dropped or finding.name in finding.context.barred:
         return
     if 2 * primary.n < len(pairing.cases):
         side = "the baseline" if pairing.theirs.missing.sum() > pairing.ours.missing.sum() else "this candidate"

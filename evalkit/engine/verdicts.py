@@ -3,7 +3,6 @@
 from functools import cached_property
 from math import nan
 
-import numpy as np
 import pandas as pd
 
 from evalkit.candidates.showing import HALF, HIDDEN, PLACEBO, half_of
@@ -86,7 +85,7 @@ class Verdicts:
     def _summary_of(self, name: str, judging: float) -> dict[str, float]:
         own, rules = self._examples[self._examples["candidate"] == name], self._rules[self._rules["name"] == name]
         scores = self.run.case_scores(0)[self.run.candidates.index(name)]
-        rate, low, high = mean_interval(scores, self.run.weights, (0, 1), self.run.clusters)
+        rate, low, high = mean_interval(scores, self.run.weights, (0, 1), self.run.clusters, self.run.copies)
         answered = (~own["status"].isin([REQUEST_ERROR, NOT_RUN, TRUNCATED])).sum()
         empty = (own["reason"] == EMPTY_CANDIDATE).sum()
         echoed = rules[rules["reason"] == RULE_ECHO].drop_duplicates(["case_id", "repeat"])
@@ -133,16 +132,16 @@ class Verdicts:
         key = ["case_id", "repeat", "rule"]
         base = decided.loc[decided["name"] == baseline, [*key, "passed"]].rename(columns={"passed": "passed_before"})
         pairs = decided[decided["name"].isin(others)].merge(base, on=key)
-        ids = [case.case_id for case in self.run.cases()]
-        clusters = None if self.run.clusters is None else pd.Series(self.run.clusters, index=ids)
-        return Pairs(pairs.assign(gain=pairs["passed"] - pairs["passed_before"]), clusters, families)
+        positions = {case.case_id: position for position, case in enumerate(self.run.cases())}
+        pairs = pairs.assign(gain=pairs["passed"] - pairs["passed_before"], position=pairs["case_id"].map(positions))
+        return Pairs(pairs, self.run, families)
 
 
 class Pairs:
     """Arms against a baseline, rule by rule."""
 
-    def __init__(self, pairs: pd.DataFrame, clusters: pd.Series[int] | None, families: int) -> None:
-        self._pairs, self._clusters, self._families = pairs, clusters, families
+    def __init__(self, pairs: pd.DataFrame, run: StoredRun, families: int) -> None:
+        self._pairs, self._run, self._families = pairs, run, families
 
     @property
     def changes(self) -> pd.DataFrame:
@@ -166,9 +165,11 @@ class Pairs:
 
     def _effect(self, pairs: pd.DataFrame, tests: int) -> dict[str, float]:
         """An example's rules stand or fall together, so each example is one observation, weighted by its rules."""
-        examples = pairs.groupby("case_id")["gain"].agg(["mean", "size"])
-        clusters = None if self._clusters is None else np.asarray(self._clusters.loc[examples.index])
-        difference = gate(examples["mean"].to_numpy(float), 1.0, examples["size"].to_numpy(float), clusters)
+        examples = pairs.groupby("position")["gain"].agg(["mean", "size"])
+        clusters, copies = (
+            None if codes is None else codes[examples.index] for codes in (self._run.clusters, self._run.copies)
+        )
+        difference = gate(examples["mean"].to_numpy(float), 1.0, examples["size"].to_numpy(float), clusters, copies)
         low, high, p_value = conclude(difference, tail_of(0.95, tests))
         return {
             FIXED: (pairs["gain"] > 0).sum(),

@@ -61,7 +61,7 @@ def _scores(findings: Findings) -> pd.DataFrame:
     """Each candidate's primary mean over every case that it has a score for, and the mean cost of its outputs."""
     results, grid = findings.results, findings.primary
     bounds = None if grid.assumed else grid.bounds
-    means = [mean_interval(own, results.weights, bounds, findings.clusters) for own in grid.scores]
+    means = [mean_interval(own, results.weights, bounds, findings.clusters, findings.copies) for own in grid.scores]
     costs = (
         pd.to_numeric(results.frame.reindex(columns=["cost"])["cost"], errors="coerce")
         .groupby(results.candidate)
