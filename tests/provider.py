@@ -66,9 +66,12 @@ class Provider:
     def billed(self, price):
         return (self.input_tokens * price.input + self.output_tokens * price.output) / 1e6
 
+    def route(self, router):
+        router.add_post("/{path:.*}", self._answer)
+
     async def _start(self, tls):
         app = web.Application(client_max_size=2**28)
-        app.router.add_post("/{path:.*}", self._answer)
+        self.route(app.router)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.01)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048, ssl_context=tls).start()

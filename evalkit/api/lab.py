@@ -448,6 +448,7 @@ class Lab(Displayed):
         name: str | None = None,
         notes: str | None = None,
         limit: int | None = None,
+        batch: bool = False,
         concurrency: int | None = None,
         repeats: int = 1,
         seed: int = 0,
@@ -465,7 +466,7 @@ class Lab(Displayed):
         """
         check_levels(margin=margin or 0)
         launch = Launch(budget=budget, name=name, notes=notes, wait=wait, progress=progress, executor=executor)
-        planning = self._planning(concurrency, repeats, seed, reuse, limit)
+        planning = self._planning(concurrency, repeats, seed, reuse, limit, batch=batch)
         if judge is not None and graders is None:
             plan = self._rules_plan(dataset, candidates, judge, arms, committee, show, planning)
         elif all(option is None for option in (judge, arms, committee, show)):
@@ -487,6 +488,7 @@ class Lab(Displayed):
         name: str | None = None,
         notes: str | None = None,
         limit: int | None = None,
+        batch: bool = False,
         concurrency: int | None = None,
         repeats: int = 1,
         seed: int = 0,
@@ -505,6 +507,7 @@ class Lab(Displayed):
             name: With one, the same call returns or resumes that run.
             notes: Your words on what it tries, for `history`.
             limit: Takes only this many cases, at random. A later run with `reuse` pays for the rest only.
+            batch: Asks OpenAI and Anthropic in batches, at half price. They may take a day; `resume` collects them.
                 Across runs, it is compared on the cases that they all took.
             concurrency: The most cases under way at once. By default each endpoint's limit is found as the run goes.
             repeats: How many times to ask for each case.
@@ -519,7 +522,7 @@ class Lab(Displayed):
             run.scores
         """
         launch = Launch(budget=budget, name=name, notes=notes, wait=wait, progress=progress, executor=executor)
-        planning = self._planning(concurrency, repeats, seed, reuse, limit)
+        planning = self._planning(concurrency, repeats, seed, reuse, limit, batch=batch)
         return Run(self._store, self._start(self._plan(dataset, candidates, graders, planning), launch))
 
     def race(
@@ -584,6 +587,7 @@ class Lab(Displayed):
         budget: float | None = None,
         name: str | None = None,
         notes: str | None = None,
+        batch: bool = False,
         concurrency: int | None = None,
         repeats: int = 1,
         seed: int = 0,
@@ -609,7 +613,7 @@ class Lab(Displayed):
             run.effect.rules
         """
         launch = Launch(budget=budget, name=name, notes=notes, wait=wait, progress=progress, executor=executor)
-        planning = self._planning(concurrency, repeats, seed, reuse)
+        planning = self._planning(concurrency, repeats, seed, reuse, batch=batch)
         plan = self._rules_plan(dataset, candidate, judge, arms, committee, show, planning)
         warn_of_kinship(plan.graders[0].models[0], plan.candidates)
         return RulesRun(self._store, self._start(plan, launch))
@@ -881,12 +885,25 @@ class Lab(Displayed):
         return self._plan(dataset, entrants, [grader], planning, RULES)
 
     def _planning(
-        self, concurrency: int | None, repeats: int, seed: int, reuse: Any, limit: int | None = None
+        self,
+        concurrency: int | None,
+        repeats: int,
+        seed: int,
+        reuse: Any,
+        limit: int | None = None,
+        *,
+        batch: bool = False,
     ) -> Planning:
         sources = [self.get_run(run).id for run in listed(reuse)]
         directory = Directory.of(self._store)
         return Planning(
-            directory=directory, repeats=repeats, seed=seed, concurrency=concurrency, reuse=sources, limit=limit
+            directory=directory,
+            repeats=repeats,
+            seed=seed,
+            concurrency=concurrency,
+            reuse=sources,
+            limit=limit,
+            batch=batch,
         )
 
     def _start(self, plan: Plan, launch: Launch) -> int:

@@ -35,6 +35,7 @@ REPLAY = Option("--replay-uncertain", None, "Send typed questions again that may
 RUN_NAME = Option("--name", "NAME", "With a name, the same command returns or resumes the run, and pays nothing twice.")
 NOTES = Option("--notes", "TEXT", "What this run tries, for `evalkit dataset history`.")
 LIMIT = Option("--limit", "N", "Take only this many cases, at random.", type=int)
+BATCH = Option("--batch", None, "Half price on OpenAI and Anthropic, in batches that may take a day.")
 PLANNING = (
     RUN_NAME,
     Option("--repeats", "N", "Ask for each output this many times.", type=int),
@@ -107,6 +108,7 @@ def run_outcome(run: Run) -> Outcome:
     ],
     *ENTRANTS,
     LIMIT,
+    BATCH,
     *PLANNING,
     NOTES,
     YES,
@@ -128,13 +130,15 @@ def start(lab: Lab, dataset: str, yes: bool = False, **options: Any) -> Outcome:
     *ARMS,
     MARGIN,
     LIMIT,
+    BATCH,
     *PLANNING,
 )
 def estimate(lab: Lab, dataset: str, **options: Any) -> Outcome:
     foreseen = lab.estimate(dataset, take_entrants(options), **options)
+    costs = "expected worst_case batch_saving unbatched cases_affordable"
     return Outcome(
         foreseen,
-        described(foreseen, "cases expected worst_case cases_affordable smallest_margin cases_needed candidates"),
+        described(foreseen, f"cases {costs} smallest_margin cases_needed candidates"),
     )
 
 
@@ -170,6 +174,7 @@ def race(lab: Lab, dataset: str, baseline: str, yes: bool = False, **options: An
     *CANDIDATES,
     Option("--judge", "MODEL", "The model that checks the rules.", required=True),
     *ARMS,
+    BATCH,
     *PLANNING,
     NOTES,
     YES,

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
@@ -16,14 +16,14 @@ from evalkit.display.format import dollars
 from evalkit.display.view import Displayed, View
 from evalkit.engine.plan import Plan
 from evalkit.gateway.allowance import Allowance, Billing, Lengths
-from evalkit.gateway.endpoints import Directory
-from evalkit.gateway.exchange import Foreseen, Usage
+from evalkit.gateway.exchange import BATCH, Foreseen, Usage
 from evalkit.gateway.renumbering import share_kept
-from evalkit.gateway.tariffs import tariff_asked
+from evalkit.gateway.tariffs import can_batch, tariff_asked
 from evalkit.stats.difference import tail_of
 from evalkit.stats.power import DISAGREEMENT, Pilot, assumed
 from evalkit.store import datasets, results, runs
 from evalkit.store.database import Store
+from evalkit.store.records import PLAIN, RULES
 
 _GUESSED_REPLY_TOKENS = 200
 _BYTES_PER_TOKEN = 4
@@ -39,7 +39,9 @@ class Estimate(Displayed):
         candidates: The rows of `table`, as dicts.
         open_ended: Whether a function takes `gateway`, which makes the worst case infinite.
         set_aside: What must be left of the budget for the dearest request to be sent.
-        budget, margin, pilot, span: What it was planned with. `span` is the width of the primary grader's range.
+        batch_saving: How much less it is likely to cost with `batch=True` than without.
+        unbatched: With `batch=True`, what is still asked at once and at the full price.
+        batch, budget, margin, pilot, span: What it was planned with. `span` is the width of the primary grader's range.
     """
 
     cases: int
@@ -52,6 +54,9 @@ class Estimate(Displayed):
     margin: float | None = None
     pilot: Pilot | None = field(default=None, compare=False)
     set_aside: float = 0.0
+    batch: bool = False
+    batch_saving: float = 0.0
+    unbatched: list[str] = field(default_factory=list)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -106,10 +111,22 @@ class Estimate(Displayed):
     def _tail(self) -> float:
         return tail_of(0.95, max(1, len(self.candidates) - 1))
 
+    @property
+    def _other_way(self) -> str:
+        return "without batches" if self.batch else "in batches"
+
+    @property
+    def _other_price(self) -> float:
+        return self.expected + self.batch_saving if self.batch else self.expected - self.batch_saving
+
     def summary(self) -> str:
         """The size and the cost in one line."""
         most = "and functions' own requests on top" if self.open_ended else f"at most {dollars(self.worst_case)}"
         cost = f"about {dollars(self.expected)}, {most}" if self.worst_case else "no paid requests"
+        if self.batch_saving:
+            cost += f"; about {dollars(self._other_price)} {self._other_way}"
+        if self.unbatched:
+            cost += f"; full price for {', '.join(self.unbatched)}"
         if self.cases_affordable < self.cases:
             cost += f"; the budget is likely to cover {counted(self.cases_affordable, 'case')}"
         return f"{counted(self.cases, 'case')} x {counted(len(self.candidates), 'candidate')}: {cost}"
@@ -135,6 +152,12 @@ class Estimate(Displayed):
             notes.append(f"A margin of {self.margin:g}{gain} takes about {needed:,.0f} cases{cost}.")
             notes.append("However alike the scores are, few cases cannot rule out a rare total failure.")
         facts = {"cases": f"{self.cases:,}", "expected": dollars(self.expected), "worst case": dollars(self.worst_case)}
+        if self.batch_saving:
+            facts[f"expected {self._other_way}"] = dollars(self._other_price)
+        if self.batch and self.batch_saving and self.budget is not None and self.budget < self.worst_case:
+            notes.insert(0, "The budget is below the worst case, so smaller batches may have to wait for each other.")
+        if self.unbatched:
+            notes.insert(0, f"Asked at once, at the full price: {', '.join(self.unbatched)}.")
         table = self.table.rename(columns={"expected": "expected_cost"})
         return View("Estimate", "", facts, {"By candidate": table}, notes)
 
@@ -144,14 +167,17 @@ def estimate(store: Store, plan: Plan, budget: float | None) -> Estimate:
     taken = [plan.cases[position] for position in plan.order if not plan.skips(plan.cases[position])]
     # With nothing to pay, one case stands for all, as only the number of requests is wanted.
     cases, scale = (taken, plan.repeats) if plan.could_cost else (taken[:1], plan.repeats * len(taken))
-    judging = [_Tally(plan.directory, lengths, _by_size(grader.calls, cases)) for grader in plan.graders]
+    judging = [_Tally(plan, lengths, _by_size(grader.calls, cases)) for grader in plan.graders]
     built: dict[str, list[_Alike]] = {}
-    rows, set_aside = [], 0.0
+    rows, set_aside, saving = [], 0.0, 0.0
+    unbatched = {"functions' own requests"} if plan.batch and plan.uses_gateway else set()
     for candidate in plan.candidates:
-        own = _Tally(plan.directory, lengths, _calls_of(candidate, cases, built))
+        own = _Tally(plan, lengths, _calls_of(candidate, cases, built))
         usual, longest = own.reply_bytes or candidate.producer.output_bytes or (_GUESSED_REPLY_TOKENS * 4, 4096 * 4)
         parts = list(zip([own, *judging], _shares_to_buy(store, plan, candidate), strict=True))
         set_aside = max([set_aside, *(tally.set_aside for tally, share in parts if share)])
+        saving += scale * sum(share * tally.saving_with(usual) for tally, share in parts)
+        unbatched.update(*(tally.unbatched for tally, _ in parts))
         rows.append(
             {
                 "candidate": candidate.name,
@@ -162,7 +188,17 @@ def estimate(store: Store, plan: Plan, budget: float | None) -> Estimate:
         )
     low, high = (plan.graders and plan.graders[0].range) or (0, 1)
     span = high - low if math.isfinite(high - low) else 100.0
-    return Estimate(len(taken), span, rows, plan.uses_gateway, budget, set_aside=set_aside)
+    return Estimate(
+        len(taken),
+        span,
+        rows,
+        plan.uses_gateway,
+        budget,
+        set_aside=set_aside,
+        batch=plan.batch,
+        batch_saving=saving if plan.kind in (PLAIN, RULES) else 0.0,
+        unbatched=sorted(unbatched),
+    )
 
 
 @dataclass(frozen=True)
@@ -231,10 +267,12 @@ def _shares_to_buy(store: Store, plan: Plan, candidate: Candidate) -> list[float
 class _Tally:
     """Adds up calls. Earlier replies that they read are priced last, when their length is known."""
 
-    def __init__(self, directory: Directory, lengths: dict[tuple[str, bool], float], work: Sequence[_Alike]) -> None:
-        self._directory, self._lengths = directory, lengths
+    def __init__(self, plan: Plan, lengths: dict[tuple[str, bool], float], work: Sequence[_Alike]) -> None:
+        self._directory, self._batch, self._lengths = plan.directory, plan.batch, lengths
         self.requests = self._expected = self._worst = self._per_usual_byte = self._per_longest_byte = 0.0
         self._usual_reply = self._longest_reply = self.set_aside = 0.0
+        self._saving = self._saving_per_byte = 0.0
+        self.unbatched: set[str] = set()
         for alike in work:
             self._add(alike.calls, alike.cases)
 
@@ -245,11 +283,20 @@ class _Tally:
             usual_in = request.usual_input_tokens()
             seen = self._lengths.get((model.target, request.schema is not None and not request.needs_schema))
             usual_out = min(most_out, seen or max(_GUESSED_REPLY_TOKENS, 0 if request.schema else usual_in / 2))
+            usage, tariff = Usage(usual_in, round(usual_out)), tariff_asked(model, request)
+            if can_batch(model, request):
+                full, batched = model.price(usual_in, tariff), model.price(usual_in, tariff._replace(tier=BATCH))
+                self._saving += times * chance * (full.cost(usage) - batched.cost(usage))
+                self._saving_per_byte += times * chance * reads * (full.input - batched.input) / 1e6 / _BYTES_PER_TOKEN
+                if self._batch:
+                    request, tariff = replace(request, batched=True), tariff._replace(tier=BATCH)
+            elif self._batch and not model.is_free:
+                self.unbatched.add(model.target)
             allowance = Allowance(model, request, Billing(), Lengths(longest=round(usual_out)), results_bytes)
-            price = model.price(allowance.input_tokens, tariff_asked(model, request))
+            price = model.price(allowance.input_tokens, tariff)
             self.set_aside = max(self.set_aside, allowance.need().least)
             self.requests += times * chance
-            self._expected += times * chance * price.cost(Usage(usual_in, round(usual_out)))
+            self._expected += times * chance * price.cost(usage)
             self._worst += times * allowance.worst_case(most_out)
             if reads:
                 self._per_usual_byte += times * chance * reads * price.input / 1e6 / _BYTES_PER_TOKEN
@@ -263,6 +310,9 @@ class _Tally:
 
     def expected_with(self, reply_bytes: float) -> float:
         return self._expected + self._per_usual_byte * reply_bytes
+
+    def saving_with(self, reply_bytes: float) -> float:
+        return self._saving + self._saving_per_byte * reply_bytes
 
     def worst_with(self, reply_bytes: float) -> float:
         return self._worst + self._per_longest_byte * reply_bytes

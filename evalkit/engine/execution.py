@@ -96,6 +96,9 @@ class Execution:
             self._raised = self._interrupt()
         failures = [f"{plan.names[index]} was ended by {why}." for index, why in engine.ended.items()]
         if engine.gateway.stop_reason:
+            if engine.batches.open:
+                named = ", ".join(batch.id or "one whose id is not known yet" for batch in engine.batches.open)
+                failures.append(f"Its batches go on at the provider, and resuming collects them: {named}.")
             status = FAILED if engine.gateway.has_failed else STOPPED
             return status, " ".join([engine.gateway.stop_reason, *failures])
         return (FAILED, " ".join([*failures, "Mend that, then resume."])) if failures else (COMPLETED, None)
@@ -114,6 +117,8 @@ class Execution:
         gateway, fresh = engine.gateway, engine.done - engine.done_before
         left = (time.monotonic() - self._began) / fresh * max(0, engine.total - engine.done) if fresh else None
         note = f"{gateway.waiting} waiting to retry" if gateway.waiting else ""
+        if gateway.defer or engine.batches.open:  # the time that a batch takes cannot be foreseen
+            left, note = None, engine.batches.note if engine.batches.open else note
         in_flight = list(gateway.paid_in_flight.values())
         if gateway.stop_reason:
             left, note = None, "stopping"

@@ -20,7 +20,8 @@ from evalkit.core.status import EXEMPT, REQUEST_ERROR, SCORED
 from evalkit.engine.grader_faults import GraderFaults
 from evalkit.engine.plan import Plan
 from evalkit.engine.watch import Watch
-from evalkit.gateway.exchange import Fault, Halt, RequestFailed, Uncertain
+from evalkit.gateway.batches import Batches
+from evalkit.gateway.exchange import Deferred, Fault, Halt, RequestFailed, Uncertain
 from evalkit.gateway.gateway import Gateway
 from evalkit.gateway.ledger import Ledger
 from evalkit.gateway.session import Session
@@ -28,7 +29,7 @@ from evalkit.gateway.throttle import FIRST_LIMIT, most_connections
 from evalkit.gateway.workers import Workers
 from evalkit.graders.base import describe, graded
 from evalkit.readers.hidden import without_hidden
-from evalkit.store import results, runs
+from evalkit.store import batches, results, runs
 from evalkit.store.database import Store
 from evalkit.store.journal import INSERT_GRADE, INSERT_OUTPUT, SET_OUTCOME, Journal
 from evalkit.store.records import ASK, RaceOutcome
@@ -68,6 +69,9 @@ class Engine:
         workers = Workers(plan.concurrency or _FUNCTIONS_AT_ONCE, terms.executor)
         self.gateway = Gateway(plan.directory, ledger, terms.budget, workers, plan.concurrency)
         self.gateway.replay_uncertain = terms.replay_uncertain
+        self.batches = Batches(self.gateway, batches.still_open(store, run))
+        self.gateway.defer = self.batches.defer if plan.batch else None
+        self._deferred: set[Job] = set()
         self.ended: dict[int, str] = {}
         """The candidates that a fatal error ended, and why."""
         self.interrupted = False
@@ -113,19 +117,28 @@ class Engine:
             self.gateway.on_wider = open_jobs
             open_jobs()
 
+    async def end_round(self) -> bool:
+        """Sends the batches that jobs are waiting for, and says whether those jobs are to be done again."""
+        if not await self.batches.submit():
+            return False
+        self._complete[:] = True
+        self._complete[_indexes(list(self._deferred), 3)] = False
+        self._deferred.clear()
+        return True
+
     def record_outcome(self, outcome: RaceOutcome) -> None:
         self.journal.write(SET_OUTCOME, (to_json(outcome), self.run))
 
     def _slots(self, candidates: Iterable[int]) -> int:
-        """Work that goes in batches needs many jobs open at once. The gateway still limits requests."""
+        """Work that goes in chunks needs many jobs open at once. The gateway still limits requests."""
 
-        def batches(index: int) -> bool:
+        def is_chunked(index: int) -> bool:
             producer = self.plan.candidates[index].producer
             if producer.models:
                 return all(self.plan.directory.resolve(target).is_local for target in producer.models)
             return isinstance(producer, Recorded) or self._has_executor
 
-        return self.plan.concurrency or (_BATCHING_SLOTS if all(map(batches, candidates)) else FIRST_LIMIT)
+        return self.plan.concurrency or (_BATCHING_SLOTS if all(map(is_chunked, candidates)) else FIRST_LIMIT)
 
     def _jobs(self, turns: Mapping[int, range]) -> Iterator[Job]:
         for turn in sorted(set().union(*turns.values())):
@@ -144,6 +157,8 @@ class Engine:
                 continue
             try:
                 await self._do(job)
+            except Deferred:
+                self._deferred.add(job)
             except Uncertain:
                 self.done += 1
             except Halt as halt:
@@ -168,13 +183,18 @@ class Engine:
             output_of = partial(self._output_of, turn, repeat)
             session = Session(self.gateway, plan.candidates[index].name, case.case_id, repeat, "judge", output_of)
             session.output, session.images = output, case.input_images
+            waiting = []
             for position, grader in enumerate(plan.graders):
                 if self._settled[index, turn, repeat, position]:
                     continue
                 if exemption := grader.exempts(case):
                     grade = Grade.exempt(exemption)
                 else:
-                    grade = await graded(grader, case, output.text or "", session)
+                    try:
+                        grade = await graded(grader, case, output.text or "", session)
+                    except Deferred:  # the other judges' requests go in the same round
+                        waiting.append(position)
+                        continue
                     failed |= grade.status not in (SCORED, EXEMPT)
                     self._faults.note(position, grade, is_bought=is_bought)
                 while session.opened:
@@ -182,6 +202,10 @@ class Engine:
                 detail = None if grade.detail is None else to_json(grade.detail)
                 found = (grade.status, grade.score, grade.passed, storable(grade.table_reason), detail)
                 self.journal.write(INSERT_GRADE, (self.run, *job, position, *found))
+            if waiting:
+                self._answered[job] = self._settled[job] = True
+                self._settled[job][waiting] = False
+                raise Deferred
         self.done += 1
         self.errors += failed
 
@@ -208,12 +232,16 @@ class Engine:
         return output
 
     def _output_of(self, turn: int, repeat: int, candidate: str) -> Output | None:
-        output = self.journal.output(self.run, self.plan.names.index(candidate), turn, repeat)
+        job = self.plan.names.index(candidate), turn, repeat
+        if job in self._deferred and not self._answered[job]:
+            raise Deferred
+        output = self.journal.output(self.run, *job)
         return output if output and output.text is not None else None
 
     async def close(self) -> None:
         try:
             self._faults.conclude()
+            await self.batches.close()
             await self.gateway.close()
             self._watch.look(last=True)
         finally:

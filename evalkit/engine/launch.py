@@ -20,7 +20,7 @@ from evalkit.engine.sameness import check_unchanged, taking_over
 from evalkit.gateway.keys import key_for
 from evalkit.gateway.local import require_local
 from evalkit.graders.registry import why_ungradable
-from evalkit.store import datasets, runs
+from evalkit.store import batches, datasets, runs
 from evalkit.store.database import Store
 
 _functions = WeakKeyDictionary[Store, dict[int, dict[str, Any]]]()
@@ -66,6 +66,7 @@ class Launch(Terms):
                 print(f"Run {run}, {self.name!r}, is complete: these are its stored results.", file=sys.stderr)
             return run
         _check_gradable(plan)
+        _check_batches(store, plan)
         foreseen = estimate(store, plan, self.budget)
         if plan.could_cost and self.budget is None:
             raise RunRefused(
@@ -123,6 +124,19 @@ def _check_gradable(plan: Plan) -> None:
             f"No case can be graded. For {primary.name}, on case {first.case_id!r}, {why_ungradable(primary, first)}. "
             "Mend the cases or the grader, or choose another grader."
         )
+
+
+def _check_batches(store: Store, plan: Plan) -> None:
+    if plan.batch and plan.could_cost and not any(model.has_batch_rate for model in plan.models):
+        raise RunRefused(
+            "batch=True would save nothing here: it takes a candidate or a judge that is a model with a batch rate, "
+            "on OpenAI or Anthropic. Leave it out to pay the full price."
+        )
+    for source in plan.reuse:
+        if batches.still_open(store, source):
+            raise RunRefused(
+                f"Run {source} has a batch to collect, which this run would pay for again. Resume it first."
+            )
 
 
 def _check_access(plan: Plan) -> None:

@@ -49,6 +49,7 @@ class Planning(TypedDict):
     concurrency: int | None
     reuse: Sequence[int]
     limit: int | None
+    batch: bool
 
 
 @dataclass(kw_only=True)
@@ -67,6 +68,7 @@ class Plan:
     concurrency: int | None = None
     reuse: Sequence[int] = ()
     limit: int | None = None
+    batch: bool = False
     race: RaceQuestion | None = None
     earlier_tries: int = 0
 
@@ -75,6 +77,8 @@ class Plan:
         check_number("concurrency", self.concurrency, 1, 10_000, whole=True, optional=True)
         check_number("seed", self.seed, 0, 2**32 - 1, whole=True)
         check_number("limit", self.limit, 1, whole=True, optional=True)
+        if not isinstance(self.batch, bool):
+            raise InputError(f"batch must be True or False, not {self.batch!r:.80}.")
         if self.limit is not None:
             self.limit = int(self.limit) if self.limit < len(self.cases) else None
         if not self.candidates:
@@ -181,6 +185,7 @@ class Plan:
             concurrency=self.concurrency,
             reuse=list(self.reuse),
             limit=self.limit,
+            batch=self.batch,
             race=self.race,
             earlier_tries=self.earlier_tries,
         )
@@ -257,6 +262,7 @@ def stored_plan(
         concurrency=stored.concurrency if concurrency is None else concurrency,
         reuse=[source for source in stored.reuse if runs.exists(store, source)],
         limit=stored.limit,
+        batch=stored.batch,
         race=stored.race,
         earlier_tries=stored.earlier_tries,
     )

@@ -20,8 +20,12 @@ from evalkit.store.records import CHEAPEST, RaceOutcome, RaceQuestion
 async def follow(engine: Engine) -> None:
     if engine.plan.race:
         await _race(engine, engine.plan.race)
-    else:
+        return
+    while True:
+        await engine.batches.collect()
         await _one_at_a_time(engine)
+        if not await engine.end_round():
+            return
 
 
 async def _one_at_a_time(engine: Engine) -> None:

@@ -8,7 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from evalkit.core.errors import InputError, RunRefused, not_found
 from evalkit.core.spec import Form, check_number, check_text, digest, from_form, to_form
-from evalkit.gateway.exchange import STANDARD, Tariff
+from evalkit.gateway.exchange import BATCH, STANDARD, Tariff
 from evalkit.gateway.prices import FREE, Price, Tiers, at_tariff, listed_price
 from evalkit.store import named, requests
 from evalkit.store.database import Store
@@ -110,6 +110,7 @@ _PROVIDERS = {
     "api.x.ai": "x-ai",
     "api.typesafe.ai": "typesafe",
 }
+_WITH_BATCHES_AND_CACHES = ("openai", "anthropic")
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +137,18 @@ class Model:
     @cached_property
     def is_free(self) -> bool:
         return not self.tiers[-1][1].worst_case(1, 1)
+
+    @cached_property
+    def has_batch_rate(self) -> bool:
+        """A price of the user's own is taken to be halved."""
+        if self.is_free or self.endpoint.provider not in _WITH_BATCHES_AND_CACHES:
+            return False
+        is_listed = self.tiers is listed_price(self.endpoint.provider, self.name, None)
+        return not is_listed or self.endpoint.tiers(self.name, BATCH) != self.tiers
+
+    @cached_property
+    def charges_for_cache_writes(self) -> bool:
+        return self.endpoint.provider in _WITH_BATCHES_AND_CACHES and bool(self.tiers[0][1].cache_write)
 
     @cached_property
     def default_max_tokens(self) -> int:

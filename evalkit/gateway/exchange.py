@@ -66,6 +66,11 @@ class Request:
     needs_schema: bool = False
     """Whether the prompt leaves the schema unsaid, so that a server which refuses it cannot be asked without."""
     relayed: Relayed | None = None
+    preamble: int = 0
+    """How many characters of a judge's prompt come before what it assesses."""
+    cached: bool = False
+    """Whether the provider is asked to cache its system prompt or preamble."""
+    batched: bool = False
 
     def showing(self, images: Sequence[Form]) -> Request:
         """A judge's request, with the images of the case that it is about."""
@@ -144,6 +149,8 @@ class Tariff(NamedTuple):
 
 
 STANDARD = Tariff()
+BATCH = "batch"
+"""The tier of requests in a batch."""
 
 
 @dataclass(slots=True)
@@ -212,6 +219,10 @@ class RequestFailed(EvalkitError):
 
 class Halt(BaseException):
     """The run is stopping. Not an Exception, so that a user's `except Exception` cannot turn it into an output."""
+
+
+class Deferred(Halt):
+    """This request goes in a batch, and its job is done again once that has ended. Other jobs go on."""
 
 
 class Uncertain(Halt):

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from evalkit.gateway.allowance import Allowance, Billing, Lengths
 from evalkit.gateway.budget import Budget, Need
+from evalkit.gateway.caching import Openings
 from evalkit.gateway.endpoints import Directory, Model
 from evalkit.gateway.exchange import Fault, Halt, Reply, Request, RequestFailed, Uncertain
 from evalkit.gateway.ledger import Ledger
@@ -54,6 +55,9 @@ class Gateway:
         """By model, whether it has been found to read images."""
         self.on_wider: Callable[[], None] = lambda: None
         """Called when an endpoint has room for more requests at once."""
+        self.defer: Callable[[Model, Request, Entry], None] | None = None
+        """In a run that goes in batches, it is offered each request first."""
+        self._openings = Openings()
         self._concurrency = concurrency
         self._stopping = asyncio.Event()
         self._senders: dict[str, Sender] = {}
@@ -114,7 +118,7 @@ class Gateway:
                 if wait is None or (failure.billed and not self.replay_uncertain):
                     fault = Fault.FATAL if health.fatal else Fault.REJECTED
                     raise RequestFailed(f"{model.target}: {failure}", fault) from None
-                await self._pause(wait)
+                await self.pause(wait)
             else:
                 health.answered()
                 if reply:
@@ -131,7 +135,7 @@ class Gateway:
         cohort = await throttle.enter((entry.role, entry.step), first=allowance.is_underway and self.budget.is_tight)
         try:
             if delay := throttle.delay(allowance.input_tokens // 3 + allowance.full_limit):
-                await self._pause(delay)
+                await self.pause(delay)
             reply = await self._send(model, request, entry, health, allowance)
         except RequestFailed as failure:
             throttle.failed(failure)
@@ -180,7 +184,11 @@ class Gateway:
         try:
             await self._log_intent(number)
             cost, start = None, time.perf_counter()
-            reply = await self._senders[model.target].send(request, limit)
+            if model.charges_for_cache_writes:
+                with self._openings.sending(model, request, entry) as marked:
+                    reply = await self._senders[model.target].send(marked, limit)
+            else:
+                reply = await self._senders[model.target].send(request, limit)
         except Halt:
             self.ledger.unsent(number)
             cost = 0.0
@@ -226,7 +234,7 @@ class Gateway:
             self._timeouts[endpoint.name] = Timeouts(endpoint.timeout)
         self._senders[model.target] = RemoteModel(model, self._timeouts[endpoint.name])
 
-    async def _pause(self, seconds: float) -> None:
+    async def pause(self, seconds: float) -> None:
         self.waiting += 1
         with suppress(TimeoutError):
             await asyncio.wait_for(self._stopping.wait(), seconds)

@@ -19,6 +19,7 @@ lazy import httpx2
 from evalkit.core import __version__
 from evalkit.core.message import without_native
 from evalkit.core.spec import Form, storable_json
+from evalkit.gateway.caching import with_cache_marks
 from evalkit.gateway.endpoints import Model
 from evalkit.gateway.exchange import RELAYED, Fault, Reply, Request, RequestFailed
 from evalkit.gateway.faults import failure_in, failure_of, is_near_limit
@@ -145,6 +146,7 @@ class RemoteModel:
         try:
             body = protocol.body(request, max_tokens) | (request.relayed.body if request.relayed else {})
             body |= fields
+            body = with_cache_marks(body, protocol, request)
             # Left to itself, OpenAI takes the project's tier, which may cost twice as much.
             if self._has_tiers and protocol.path != "/embeddings" and body.get("service_tier", "auto") == "auto":
                 body["service_tier"] = "default"

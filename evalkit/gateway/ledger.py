@@ -1,6 +1,7 @@
 """A run's record of requests, and the checkpoint that it makes for `resume` and `reuse`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from math import nan
 from typing import NamedTuple
 
 from evalkit.core.spec import from_json, storable, to_json
@@ -39,6 +40,7 @@ class Ledger(RequestLog):
         self._recorded: _Replies = {}
         self.renumbered: list[_Renumbered] = []
         self.uncertain: set[bytes] = set()
+        self.fresh: set[bytes] = set()  # known, but bought in an earlier round of this start
         self.failed_alone: set[bytes] = set()  # if one of these fails again, that says nothing about its model
         for source in (*reuse, run):
             self.uncertain |= requests.uncertain(store, source)
@@ -83,6 +85,12 @@ class Ledger(RequestLog):
                 if request := source.replies.get((fingerprint, asker)):
                     self._recorded.setdefault((entry.fingerprint, asker), request)
 
+    def catch_up(self) -> None:
+        """Lets `recall` find the replies of this start too."""
+        for request in self.newly_answered():
+            self._recorded[request.fingerprint, request.candidate] = request
+            self.fresh.add(request.fingerprint)
+
     def knows(self, entry: Entry) -> bool:
         return (entry.fingerprint, entry.candidate) in self._recorded or (entry.fingerprint, None) in self._recorded
 
@@ -96,7 +104,7 @@ class Ledger(RequestLog):
         if request.run != self.run:
             self.settle(self.open(entry, 0.0), kept._replace(status=REUSED, cost=0.0, estimated=False))
         usage = None if kept.input_tokens is None else Usage(kept.input_tokens, kept.output_tokens or 0)
-        latency_s = kept.latency_s or 0.0
+        latency_s = nan if kept.latency_s is None else kept.latency_s  # from a batch
         reply = Reply(
             kept.reply, kept.finish_reason, kept.reasoning, usage, kept.list_cost, kept.answered_by, latency_s
         )

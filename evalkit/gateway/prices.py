@@ -9,7 +9,7 @@ lazy from genai_prices.data_snapshot import get_snapshot
 
 from evalkit.core.errors import InputError
 from evalkit.core.spec import check_number, to_form
-from evalkit.gateway.exchange import Tariff, Usage
+from evalkit.gateway.exchange import BATCH, Tariff, Usage
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ Tiers = tuple[tuple[int, Price], ...]
 """Prices, each for the requests with more input tokens than its number, in rising order."""
 
 
-_DEARER_TIERS = {"fast": 2.0, "priority": 2.0, "ultrafast": 6.0}  # where no price is listed for them
+_TIER_FACTORS = {"fast": 2.0, "priority": 2.0, "ultrafast": 6.0, BATCH: 0.5}  # where no price is listed for them
 _REGIONAL = 1.1
 _LONG_CACHE = 2.0
 
@@ -67,7 +67,7 @@ def at_tariff(standard: Price, listed: Price, tariff: Tariff) -> Price:
     """`listed` is the price at the tariff's tier, which is the standard one if the list lacks that tier."""
     price, factor = listed, _REGIONAL if tariff.regional else 1.0
     if price == standard:
-        factor *= _DEARER_TIERS.get(tariff.tier or "", 1.0)
+        factor *= _TIER_FACTORS.get(tariff.tier or "", 1.0)
     if tariff.long_cache:
         price = replace(price, cache_write=max(price.cache_write or 0, _LONG_CACHE * price.input))
     return Price(**{name: rate * factor for name, rate in to_form(price).items() if rate is not None})
@@ -83,7 +83,7 @@ def listed_price(provider: str, model: str, tier: str | None = None) -> Tiers | 
     # DeepSeek's price goes by the hour, and a run may last into the dearest.
     hours = [datetime.now(UTC).replace(hour=hour) for hour in range(24)]
     dearest = max(hours, key=lambda hour: _rate_above(found.get_prices(hour).output_mtok, 0) or 0)
-    listed = found.get_prices(dearest, {"service_tier": tier, "speed": tier} if tier else None)
+    listed = found.get_prices(dearest, {"service_tier": tier, "speed": tier, "processing": tier} if tier else None)
     has_free_output = provider == "typesafe" or "embedding" in model  # and so none is listed
     output = 0 if has_free_output else listed.output_mtok
     if listed.input_mtok is None or output is None or listed.requests_kcount:

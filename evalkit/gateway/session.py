@@ -87,8 +87,11 @@ class Session:
             ]
         return _counted(digest([case_id, self.repeat, self.role, entry.model, entry.endpoint, asked]), times)
 
-    async def ask(self, target: str, request: Request, *, step: str | None = None) -> Reply:
-        """A model's reply. A named `step` has its prompt kept too, as an audit trail."""
+    async def ask(self, target: str, request: Request, *, step: str | None = None, at_once: bool = False) -> Reply:
+        """A model's reply. A named `step` has its prompt kept too, as an audit trail.
+
+        `at_once` is for users' functions, which cannot be left and taken up again when a batch has ended.
+        """
         model = self.gateway.directory.resolve(target)
         if self.amend:
             request = self.amend(request)
@@ -105,7 +108,9 @@ class Session:
         if request.relayed:
             asked.append([request.relayed.path, request.relayed.body, request.relayed.headers])
         entry = self.entry(model.name, model.place, asked, step, to_json(request.messages) if step else None)
-        self.sent = self.sent or not self.gateway.ledger.knows(entry)
+        self.sent = self.sent or not self.gateway.ledger.knows(entry) or entry.fingerprint in self.gateway.ledger.fresh
+        if self.gateway.defer and not at_once:
+            self.gateway.defer(model, request, entry)
         try:
             reply = await self.gateway.ask(model, request, entry, is_underway=self.role == "judge" or self.cost > 0)
             if all_images(request.messages):
@@ -237,7 +242,7 @@ class GatewayHandle:
         return (await self._reply(model, request)).message
 
     async def _reply(self, model: str, request: Request) -> Reply:
-        reply = await self._session.ask(model, request)
+        reply = await self._session.ask(model, request, at_once=True)
         if reply.cut_off and request.max_tokens is None:
             raise EvalkitError(f"{model} was cut off by the default token limit. Give max_tokens.")
         return reply
@@ -265,7 +270,10 @@ class UserFunction:
         """The same for any arguments. `alone` keeps it in this process, and out of any chunk of calls."""
         if not self.uses_gateway:
             return await self._run(session, arguments, extras, alone=alone)
-        bridge, relay = session.gateway.open_bridge(), Relay(session.gateway.directory, session.ask)
+        bridge, relay = (
+            session.gateway.open_bridge(),
+            Relay(session.gateway.directory, partial(session.ask, at_once=True)),
+        )
         url, key = await bridge.url(), bridge.admit(relay)
         extras["gateway"] = GatewayHandle(session, url, key, blocking=not self._is_async)
         try:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from evalkit.core.errors import RunRefused
 from evalkit.core.spec import Form
 from evalkit.gateway.endpoints import Model
-from evalkit.gateway.exchange import STANDARD, Request, Tariff
+from evalkit.gateway.exchange import BATCH, STANDARD, Request, Tariff
 
 _UNBOUNDED_FIELDS = ("container", "mcp_servers", "search_parameters")
 _STANDARD_CACHE_LIVES = (None, "5m", "30m")
@@ -17,8 +17,9 @@ def tariff_asked(model: Model, request: Request) -> Tariff:
         return STANDARD
     if model.name.endswith(":online"):
         raise _unbounded(model, "web search")
+    tier = BATCH if request.batched else None
     if not (params := request.params):
-        return STANDARD
+        return Tariff(tier)
     for name in _UNBOUNDED_FIELDS:
         if params.get(name):
             raise _unbounded(model, f"params[{name!r}]")
@@ -30,10 +31,14 @@ def tariff_asked(model: Model, request: Request) -> Tariff:
         if reasoning.get("mode") not in (None, "standard"):
             raise _unbounded(model, f"the reasoning mode {reasoning['mode']!r}")
     return Tariff(
-        tier="fast" if params.get("speed") == "fast" else None,
+        tier="fast" if params.get("speed") == "fast" else tier,
         regional=params.get("inference_geo") not in (None, "global"),
         long_cache=any(life not in _STANDARD_CACHE_LIVES for life in _cache_lives(params)),
     )
+
+
+def can_batch(model: Model, request: Request) -> bool:
+    return model.has_batch_rate and (request.params or {}).get("speed") != "fast"
 
 
 def dearest_tariff(model: Model, request: Request) -> Tariff:

@@ -14,6 +14,7 @@ from evalkit.store.safeguard import Batch, Safeguard
 
 # What became of a request.
 IN_FLIGHT: Final = "in_flight"
+BATCHED: Final = "batched"  # unlike one in flight, it outlives its process
 OK: Final = "ok"
 ERROR: Final = "error"
 UNCERTAIN: Final = "uncertain"
@@ -31,6 +32,7 @@ SETTLE_REQUEST = """UPDATE requests SET status = ?, cost = ?, estimated = ?, err
     output_tokens = ?, latency_s = ?, finish_reason = ?, answered_by = ?, reply = ?, reasoning = ?, structure = ?
     WHERE run = ? AND number = ?"""
 SET_PLAN = "UPDATE runs SET plan = ? WHERE id = ?"
+SET_BATCHES = "UPDATE runs SET batches = ? WHERE id = ?"
 SET_OUTCOME = "UPDATE runs SET outcome = ? WHERE id = ?"
 
 
@@ -44,7 +46,7 @@ class Journal:
         self._on_failure = on_failure
         self._loop = asyncio.get_running_loop()
         # In the order of execution: a request is inserted before it is settled.
-        statements = (INSERT_REQUEST, SETTLE_REQUEST, INSERT_OUTPUT, INSERT_GRADE, SET_OUTCOME, SET_PLAN)
+        statements = (INSERT_REQUEST, SETTLE_REQUEST, INSERT_OUTPUT, INSERT_GRADE, SET_OUTCOME, SET_PLAN, SET_BATCHES)
         self._pending: dict[str, list[Sequence[Any]]] = {statement: [] for statement in statements}
         self._waiting: list[asyncio.Future[None]] = []
         self._scheduled = False

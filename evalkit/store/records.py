@@ -84,6 +84,7 @@ class PlanRecord:
     reuse: list[int]
     limit: int | None = None
     """How many cases it takes, if not all."""
+    batch: bool = False
     race: RaceQuestion | None
     earlier_tries: int = 0
     """For a race, the tries on its cases that its boundaries allow for."""

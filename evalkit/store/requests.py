@@ -5,7 +5,7 @@ import time
 from typing import NamedTuple
 
 from evalkit.store.database import Store
-from evalkit.store.journal import ERROR, IN_FLIGHT, INSERT_REQUEST, REUSED, SETTLE_REQUEST, UNCERTAIN, Journal
+from evalkit.store.journal import BATCHED, ERROR, IN_FLIGHT, INSERT_REQUEST, REUSED, SETTLE_REQUEST, UNCERTAIN, Journal
 
 
 class Entry(NamedTuple):
@@ -61,6 +61,8 @@ class RequestLog:
         sql = "SELECT max(number), total(cost), total(cost * estimated) FROM requests WHERE run = ?"
         [(last, self.spent, self.at_risk)] = journal.read(sql, run)
         self._numbers = itertools.count((last or 0) + 1)
+        [(batched,)] = journal.read("SELECT min(number) FROM requests WHERE run = ? AND status = ?", run, BATCHED)
+        self._last_read = batched - 1 if batched else last or 0
 
     def open(self, entry: Entry, worst_case: float) -> int:
         number = next(self._numbers)
@@ -69,6 +71,21 @@ class RequestLog:
 
     def settle(self, number: int, settlement: Settlement) -> None:
         self.journal.write(SETTLE_REQUEST, (*settlement, self.run, number))
+
+    def stretch(self, first: int, size: int) -> list[tuple[int, Entry, float]]:
+        """Requests that follow one another, each with its number and its cost. Their prompts are left out."""
+        self.journal.commit()
+        sql = f"""SELECT number, cost, {", ".join(Entry._fields[:-1])}, NULL FROM requests
+                  WHERE run = ? AND number >= ? ORDER BY number LIMIT ?"""
+        return [(number, Entry(*entry), cost) for number, cost, *entry in self.journal.read(sql, self.run, first, size)]
+
+    def newly_answered(self) -> list[Answered]:
+        """The replies since this start, or since the last call. Nothing may be in flight."""
+        self.journal.commit()
+        sql = f"SELECT {', '.join(Answered._fields)} FROM requests WHERE run = ? AND number > ? AND reply IS NOT NULL"
+        rows = self.journal.read(sql, self.run, self._last_read)
+        self._last_read = max((number for _, number, *_ in rows), default=self._last_read)
+        return [Answered(*row) for row in rows]
 
     def dearest_reported(self, candidate: str) -> float:
         """The most that one call of this function has said it cost."""

@@ -97,6 +97,7 @@ _SECOND = (
     "ALTER TABLE runs ADD COLUMN spent REAL",
     "ALTER TABLE runs ADD COLUMN at_risk REAL",
     "ALTER TABLE runs ADD COLUMN notes TEXT",  # the user's own words on what a run tries
+    "ALTER TABLE runs ADD COLUMN batches TEXT",  # as JSON, those that are still with a provider
     # The candidates that deleted runs scored, as hashes. `cases` has a 32-bit checksum of each case.
     """CREATE TABLE tries (
         run INTEGER NOT NULL, candidate INTEGER NOT NULL, identity TEXT NOT NULL, cases BLOB NOT NULL,
