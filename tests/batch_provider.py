@@ -15,6 +15,12 @@ EXPIRES = object()
 
 
 @dataclass
+class Refusal:
+    status: int
+    message: str = "no"
+
+
+@dataclass
 class Batch:
     id: str
     path: str
@@ -107,15 +113,15 @@ class BatchProvider(Provider):
         return batch
 
     def _result(self, seen):
-        reply = self.models[seen.model](seen) if seen.model in self.models else 404
-        if reply is EXPIRES or isinstance(reply, int):
+        reply = self.models[seen.model](seen) if seen.model in self.models else Refusal(404)
+        if reply is EXPIRES or isinstance(reply, Refusal):
             return reply
         self.batched.append(seen)
         reply = Says(reply) if isinstance(reply, str) else reply
         return spoken(seen.path, reply) if isinstance(reply, Says) else reply
 
     def end(self, batch, results, status):
-        """Each result is a reply's body, the status of an error, or `EXPIRES`."""
+        """Each result is a reply's body, a `Refusal`, or `EXPIRES`."""
         batch.results, batch.status = results, status
         for name, result in results.items():
             if batch.path == "/v1/messages":
@@ -152,15 +158,18 @@ class BatchProvider(Provider):
 def _openai_result(result, status):
     if result is EXPIRES:
         return {"response": None, "error": {"code": f"batch_{status}", "message": "It was not executed."}}
-    if isinstance(result, int):
-        return {"response": {"status_code": result, "body": {"error": {"message": "no"}}}, "error": None}
+    if isinstance(result, Refusal):
+        return {
+            "response": {"status_code": result.status, "body": {"error": {"message": result.message}}},
+            "error": None,
+        }
     return {"response": {"status_code": 200, "body": result}, "error": None}
 
 
 def _anthropic_result(result, status):
     if result is EXPIRES:
         return {"type": "canceled" if status == "cancelled" else "expired"}
-    if isinstance(result, int):
-        kind = {400: "invalid_request_error", 404: "not_found_error"}.get(result, "api_error")
-        return {"type": "errored", "error": {"type": "error", "error": {"type": kind, "message": "no"}}}
+    if isinstance(result, Refusal):
+        kind = {400: "invalid_request_error", 404: "not_found_error"}.get(result.status, "api_error")
+        return {"type": "errored", "error": {"type": "error", "error": {"type": kind, "message": result.message}}}
     return {"type": "succeeded", "message": result}

@@ -11,7 +11,7 @@ from collections import Counter
 from functools import partial
 
 import pytest
-from batch_provider import EXPIRES, Batch, BatchProvider
+from batch_provider import EXPIRES, Batch, BatchProvider, Refusal
 from provider import Says, completion, error
 
 import evalkit as ek
@@ -136,12 +136,13 @@ def test_a_committee_with_an_unreadable_verifier_ends_as_it_does_at_once(lab, pr
 
 
 @both
-def test_what_the_budget_cannot_cover_waits_for_a_later_batch(lab, provider, numbers, target):
+@pytest.mark.parametrize(("cases", "budget"), [(100, 0.3), (20, 0.03)], ids=["a-dozen-worst-cases", "one"])
+def test_what_the_budget_cannot_cover_waits_for_a_later_batch(lab, provider, numbers, target, cases, budget):
     costs = []
     provider.hook = lambda step: costs.append(lab.get_run(1).cost) if step == "created" else None
-    run = lab.run(numbers(100), target, graders=ek.Exact(), budget=0.3, batch=True)
-    assert run.status == "completed" and 0.27 < max(costs) <= 0.3
-    assert sum(provider.sizes) == 100 and len(provider.sizes) == 2  # the limit gives way once replies prove short
+    run = lab.run(numbers(cases), target, graders=ek.Exact(), budget=budget, batch=True)
+    assert run.status == "completed" and 0.9 * budget < max(costs) <= budget
+    assert sum(provider.sizes) == cases and len(provider.sizes) == 2  # the limit gives way once replies prove short
 
 
 def test_the_cap_holds_when_every_reply_is_as_long_as_allowed(lab, provider, numbers, target):
@@ -154,7 +155,7 @@ def test_the_cap_holds_when_every_reply_is_as_long_as_allowed(lab, provider, num
 
 @both
 def test_expired_and_failed_requests_are_asked_again(lab, provider, numbers, target, protocol):
-    fates = {"0": [EXPIRES], "1": [500, EXPIRES], "2": [400], "3": [500] * 3}
+    fates = {"0": [EXPIRES], "1": [Refusal(500), EXPIRES], "2": [Refusal(400)], "3": [Refusal(500)] * 3}
     provider.models[MODELS[protocol]] = lambda seen: fates[seen.prompt].pop() if fates.get(seen.prompt) else seen.prompt
     run = lab.run(numbers(5), target, graders=ek.Exact(), budget=1, batch=True)
     assert (provider.sizes, run.scores["scored"][0], run.scores["errors"][0]) == ([5, 3, 2], 3, 2)
@@ -169,6 +170,25 @@ def test_batches_keep_within_the_providers_limits(lab, provider, numbers, target
         monkeypatch.setattr(api, limit, value)
     assert lab.run(numbers(5), target, graders=ek.Exact(), budget=1, batch=True).scores["scored"][0] == 5
     assert provider.sizes == [2, 2, 1]
+
+
+def test_a_judge_that_refuses_schemas_is_asked_without(lab, provider, numbers, target):
+    refusal = Refusal(400, "'response_format' of type 'json_schema' is not supported with this model.")
+    provider.models[MODELS["openai"]] = lambda seen: refusal if "response_format" in seen.body else VERDICT
+    run = lab.run(numbers(2), lambda case: case.input, graders=ek.Judge(target, "Right."), budget=1, batch=True)
+    assert (run.scores["mean"][0], provider.sizes) == (1, [2, 2])
+
+
+def test_a_reply_that_a_lowered_limit_cut_is_asked_again(lab, provider, numbers, target):
+    def model(seen):
+        is_long = seen.prompt == "0"
+        return Says(
+            seen.prompt, cut_off=is_long and seen.limit < 600, output_tokens=min(seen.limit, 600) if is_long else 5
+        )
+
+    provider.models[MODELS["openai"]] = model
+    run = lab.run(numbers(4), target, graders=ek.Exact(), budget=0.03, batch=True)
+    assert (run.scores["scored"][0], run.scores["cut_off"][0], provider.sizes) == (4, 0, [4, 1])
 
 
 def test_a_batch_too_large_for_the_queue_is_halved(lab, provider, numbers, target):
@@ -285,7 +305,7 @@ def test_the_command_takes_it(lab, provider, numbers, target):
 
 def test_the_stand_in_is_what_the_sdks_expect(provider):
     openai, anthropic = pytest.importorskip("openai"), pytest.importorskip("anthropic")
-    provider.models["some"] = lambda seen: {"late": EXPIRES, "bad": 400}.get(seen.prompt, seen.prompt)
+    provider.models["some"] = lambda seen: {"late": EXPIRES, "bad": Refusal(400)}.get(seen.prompt, seen.prompt)
     words, strict = ["hello", "late", "bad"], {"api_key": "none", "_strict_response_validation": True}
     bodies = {w: {"model": "some", "max_tokens": 9, "messages": [{"role": "user", "content": w}]} for w in words}
 

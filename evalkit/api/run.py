@@ -202,8 +202,8 @@ class Run(Displayed):
             run_id, candidate, case_id, repeat, role, step: What it was for. The role is "candidate" or "judge".
             model, endpoint, answered_by: Who was asked, and the model that the server said had answered.
             started_at, latency_s, finish_reason, error: How it went.
-            status: "ok", "error", "in_flight", "uncertain" (it may have been billed) or "unsent" (it was logged, and
-                the run stopped before it went).
+            status: "ok", "error", "in_flight", "batched", "uncertain" (it may have been billed) or "unsent" (it was
+                logged, and the run stopped before it went).
             input_tokens, output_tokens, cost, estimated: What it cost, and whether that is a worst case.
         """
         return runs.requests(self._store, self.id)

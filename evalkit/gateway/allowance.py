@@ -59,8 +59,15 @@ class Allowance:
             return Need(wary, wary, least, self.is_underway)
         if self._lengths.count < _REPLIES_TO_GO_BY:
             return Need(full, full, least, self.is_underway)
+        return Need(full, self._modest(), least, self.is_underway)
+
+    def _modest(self) -> float:
         ample = max(self._fewest, _MODEST_TOKENS, _HEADROOM * self._lengths.longest)
-        return Need(full, min(full, self.worst_case(ample)), least, self.is_underway)
+        return self.worst_case(min(self.full_limit, ample))
+
+    def in_crowd(self, free: float) -> float:
+        """What it takes in a batch that `free` cannot cover whole. Even the first must show how long replies are."""
+        return max(self._modest(), min(self.need().modest, free / (_REPLIES_TO_GO_BY + 1)))
 
     def limit_for(self, amount: float) -> int:
         """The token limit that so much money covers."""

@@ -130,22 +130,22 @@ class Batches:
         allowances = [
             Allowance(item.model, item.request, Billing(), self._lengths_of(item.model, item.entry)) for item in queue
         ]
-        free = budget.cap - budget.spent
+        free = left = budget.cap - budget.spent
         is_ample = sum(allowance.need().full for allowance in allowances) <= free
         items: list[tuple[_Item, int]] = []
         for item, allowance in zip(queue, allowances, strict=True):
             taken[item.model.target] += 1
             if taken[item.model.target] > self._room.get(item.model.target, len(queue)):
                 continue
-            amount = allowance.need().full if is_ample else allowance.need().modest
-            if amount > free:
+            amount = allowance.need().full if is_ample else allowance.in_crowd(free)
+            if amount > left:
                 if items:
                     break
                 amount = await self._gateway.reserve(allowance.need)  # all that is left, or the run stops
                 budget.settle(amount, 0.0)
             limit = allowance.limit_for(amount)
             item.worst_case, item.lowered = allowance.worst_case(limit), limit if limit < allowance.full_limit else 0
-            free -= item.worst_case
+            left -= item.worst_case
             items.append((item, limit))
         return items
 
