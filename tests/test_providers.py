@@ -175,7 +175,8 @@ def test_openai_gets_its_own_limit_field_and_its_price_for_long_prompts(ask, pro
     for input_tokens, per_million in [(1000, 0.1), (300_000, 0.2)]:
         provider.models["gpt-6-luna"] = lambda seen, n=input_tokens: completion("ok", input_tokens=n, output_tokens=0)
         assert ask("", "gpt-6-luna@there", price=None).cost == pytest.approx(input_tokens * per_million / 1e6)
-    assert provider.seen[0].body.keys() == {"model", "messages", "max_completion_tokens", "service_tier"}
+    fields = {"model", "messages", "max_completion_tokens", "service_tier", "prompt_cache_options"}
+    assert provider.seen[0].body.keys() == fields
 
 
 def test_deepseek_is_priced_at_its_dearest_hour(ask, provider, monkeypatch):
