@@ -21,6 +21,7 @@ pytestmark = pytest.mark.slow
 
 PATIENCE_S = 120
 HOSTILE = '<img src=x onerror="alert(1)"> costs $5 and $x^2$'
+LOADED_LATE = "[anywidget] Failed to initialize model."
 SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "notebook-extension/tracker": {"windowingMode": "none"},
@@ -99,6 +100,10 @@ class Notebook:
         )
         return self.run(cell)
 
+    def load_scripts_late(self):
+        """As on a busy page, where anywidget's two seconds pass before a widget's script has loaded."""
+        self.page.evaluate("() => { AbortSignal.timeout = AbortSignal.timeout.bind(AbortSignal, 0) }")
+
     def button(self, name):
         return self.view.get_by_role("button", name=name, exact=True)
 
@@ -127,8 +132,10 @@ def open_notebook(folder, *cells, kind=Notebook):
     document.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
     nbformat.write(document, folder / "notebook.ipynb")
     with jupyterlab(folder) as address, browser(width=1180, height=1500) as visit:
-        yield kind(visit.page, address)
-        assert visit.errors == []
+        notebook = kind(visit.page, address)
+        visit.errors.clear()  # Jupyter's own: it answers 500 if it is asked for its kernels while one starts
+        yield notebook
+        assert [error for error in visit.errors if error != LOADED_LATE] == []
         assert [url for url in visit.requests if not url.startswith(("http://127.0.0.1:", "file:"))] == []
 
 

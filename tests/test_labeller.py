@@ -25,6 +25,7 @@ def lab(folder):
 @pytest.fixture(scope="module")
 def notebook(folder, lab):
     with open_notebook(folder, "", "", "", kind=Screen) as opened:
+        opened.load_scripts_late()
         opened.run(0)
         yield opened
 

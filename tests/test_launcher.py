@@ -16,6 +16,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def notebook(tmp_path_factory):
     with open_notebook(tmp_path_factory.mktemp("launcher"), "", "") as opened:
+        opened.load_scripts_late()
         yield opened
 
 
@@ -97,7 +98,7 @@ def test_from_an_empty_lab_to_two_promotions_and_back_without_code(launch, lab, 
     expect(screen.button("Create suite")).to_be_disabled()
     upload(screen, tmp_path / "zahlen.csv", "Frage,Lösung\n" + "".join(f"{n},{n}\n" for n in range(1, 121)))
     press(screen, "Create suite")
-    screen.sees("Choose one as the input column.")
+    screen.sees("Choose the columns in their menus.")
     choose(screen, "Input column", "Frage")
     choose(screen, "Expected column", "Lösung")
     screen.shoot("columns")
@@ -116,8 +117,10 @@ def test_from_an_empty_lab_to_two_promotions_and_back_without_code(launch, lab, 
 
     screen.tab("Compare")
     press(screen, "Compare")
-    choose(screen, "Candidate", "think")
+    screen.sees("Switch from guess to check")
+    expect(screen.view.get_by_role("combobox", name="Candidate", exact=True)).to_have_value("check")
     screen.shoot("compare")
+    choose(screen, "Candidate", "think")
     press(screen, "Promote")
     screen.sees("think is now version 1 of copy.")
     choose(screen, "Candidate", "check")
@@ -255,6 +258,57 @@ def test_a_used_name_starts_nothing_and_a_report_is_replaced_only_on_request(lau
     expect(screen.button("Start run")).to_be_disabled()
 
 
+def test_a_race_for_the_lowest_cost_offers_its_winner(launch, served, provider, numbers):
+    served.add_endpoint("dear", provider.url, price=ek.Price(input=10, output=20))
+    served.add_endpoint("cheap", provider.url, price=ek.Price(input=0.1, output=0.2))
+    numbers(150)
+    screen = launch()
+    press(screen, "Open suite numbers", "Race", "Exact")
+    choose(screen, "Goal", "Lowest cost")
+    type_in(screen, Candidates="echo@dear, echo@paid, echo@cheap", Margin="-0.2", Budget="50")
+    press(screen, "Estimate", "Start run")
+    screen.sees("goal='cheapest'")
+    screen.sees("completed")
+    screen.shoot("race")
+    screen.tab("Compare")
+    press(screen, "Compare", "Promote")
+    screen.sees("echo@cheap is now version 1 of numbers.")
+
+
+def test_a_large_run_opens_without_its_cases_and_long_names_are_whole(launch, lab):
+    names = [f"an-organisation/a-model-with-a-very-long-name-{ending}" for ending in ("first", "second", "third")]
+    cases = [{"input": f"case {n}.", "expected": "a"} | dict.fromkeys(names, "a") for n in range(3400)]
+    lab.run(lab.add_dataset("large", cases), list(map(ek.Recorded, names)), graders="exact", progress=False)
+    screen = launch()
+    screen.tab("Runs")
+    standing = screen.view.get_by_role("cell", name="third 1.000")
+    assert standing.evaluate("cell => cell.scrollWidth <= cell.clientWidth")
+    press(screen, "Open run 1")
+    screen.sees("There are 10,200 results")
+    expect(screen.view.locator("article")).to_have_count(0)
+    press(screen, "Show the cases")
+    screen.sees("Cases 1 to 20 of 3,400")
+    screen.tab("Compare")
+    assert screen.view.get_by_role("combobox", name="Baseline").bounding_box()["width"] > 5 * len(names[0])
+
+
+def test_a_suite_without_answers_is_searched_and_offers_no_grader_that_needs_them(launch, lab):
+    lab.add_dataset("open", [{"input": f"A {colour} {thing}"} for colour in ("red", "blue") for thing in "xyz"])
+    screen = launch()
+    press(screen, "Open suite open", "Judge")
+    expect(screen.button("Exact")).to_have_count(0)
+    screen.tab("Cases")
+    search = screen.view.get_by_placeholder("Search cases")
+    search.fill("z blue")
+    screen.sees("1–1 of 1")
+    top = search.bounding_box()["y"]
+    press(screen, "Open case 6")
+    opened = screen.view.locator(".ekw-text:visible", has_text="A blue z")
+    assert opened.bounding_box()["y"] - top < 100
+    press(screen, "‹ Cases")
+    expect(search).to_be_visible()
+
+
 def test_a_restart_leaves_nothing_of_a_tried_prompt(launch, served, provider, gate):
     screen = launch()
     press(screen, "Try a prompt")
@@ -267,6 +321,9 @@ def test_a_restart_leaves_nothing_of_a_tried_prompt(launch, served, provider, ga
     assert len(ek.Lab(served.path).runs) == 1
     screen.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
     until(lambda: served.get_run(1).status == "stopped")
+    expect(screen.view).to_have_class(re.compile("disconnected"))
+    assert "Run this cell again." in screen.view.evaluate("view => getComputedStyle(view, '::before').content")
+    screen.shoot("restarted")
     reopened = ek.Lab(served.path)
     assert (len(reopened.runs), len(reopened.datasets), len(reopened.requests)) == (0, 0, 1)
     assert b"a private question" not in b"".join(path.read_bytes() for path in served.path.glob("*.sqlite"))

@@ -11,7 +11,8 @@ import lxml.html
 import pytest
 
 import evalkit as ek
-from evalkit.widgets.cases import Cases
+from evalkit.widgets.cases import CaseBrowser
+from evalkit.widgets.listing import Rows
 from evalkit.widgets.upload import Upload
 
 HOSTILE = "<img src=x onerror=alert(1)> '\"); $x^2$ \\"
@@ -47,6 +48,9 @@ class Screen:
                         continue  # the tab is open, so the button is meant
                     control.selected_index = control.titles.index(label)
                     break
+                if isinstance(control, Rows) and label in control.page["openers"]:
+                    control._handle_custom_msg(label, [])
+                    break
                 if isinstance(control, w.ToggleButtons) and label in control.options:
                     control.value = label
                     break
@@ -62,7 +66,8 @@ class Screen:
 
     @property
     def page(self):
-        html = "".join(control.value for control in self.visible() if isinstance(control, w.HTML))
+        shown = [control for control in self.visible() if isinstance(control, w.HTML | Rows)]
+        html = "".join(control.page["html"] if isinstance(control, Rows) else control.value for control in shown)
         page = lxml.html.fromstring(f"<div>{html}</div>")
         for style in page.xpath("//style"):
             style.drop_tree()
@@ -82,7 +87,7 @@ class Screen:
 
     def results(self, column):
         """As the case browser is sent them."""
-        cases = next(control for control in self.visible() if isinstance(control, Cases))
+        cases = next(control for control in self.visible() if isinstance(control, CaseBrowser))
         coded = json.loads(gzip.decompress(cases.content["cases"]))["rows"][column]
         return [coded["values"][code] for code in coded["codes"]]
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from evalkit.core.status import REQUEST_ERROR, SCORED, UNREADABLE
+from evalkit.core.status import ERRORS, REQUEST_ERROR, SCORED, UNREADABLE
 from evalkit.store.database import Store
 
 
@@ -48,6 +48,11 @@ def grade_counts(store: Store, run: int, candidate: int) -> Counter[int]:
 def cases_scored(store: Store, run: int, grader: int) -> int:
     query = "SELECT count(DISTINCT turn) FROM grades WHERE run = ? AND grader = ? AND status = ?"
     return int(store.tuples(query, run, grader, SCORED)[0][0])
+
+
+def has_errors(store: Store, run: int) -> bool:
+    query = f"SELECT 1 FROM {{}} WHERE run = ? AND status IN ({', '.join('?' * len(ERRORS))}) LIMIT 1"
+    return any(store.tuples(query.format(table), run, *ERRORS) for table in ("outputs", "grades"))
 
 
 def has_messages(store: Store, run: int) -> bool:

@@ -4,19 +4,23 @@ import ipywidgets as w
 
 from evalkit.api.comparison import Comparison
 from evalkit.api.lab import Lab
+from evalkit.api.race import RaceRun
 from evalkit.api.run import Run
 from evalkit.comparison.slices import NOT_CATEGORIES
 from evalkit.core.errors import PromotionRefused
 from evalkit.core.files import expanded
 from evalkit.core.status import COMPLETED, RUNNING
 from evalkit.decisions.promotion import check_possible
+from evalkit.display.view import View
+from evalkit.reports import advice
 from evalkit.store.records import PLAIN
 from evalkit.widgets.calls import Outcome, StandIn
 from evalkit.widgets.controls import Column, Needs, button, field, given, needed, note, number, offer, row, show, watch
-from evalkit.widgets.wording import in_screen_words
+from evalkit.widgets.wording import card, in_screen_words
 
 _EARLIER_RUNS = 5
 _NO_GUARD = "(no column)"
+_HINT = "A margin below zero allows that much loss. A floor is a score to reach. A guard checks each value of a column."
 
 
 class Decision(Column):
@@ -29,7 +33,7 @@ class Decision(Column):
         self._promote_button, self._export = button("Promote", self._promote, "primary"), Export("comparison")
         promoting = row(self._candidate, self._to, self._promote_button)
         self._next = Column(promoting, self._why_not, self._promotion, self._export)
-        hint = w.HTML(note("The margin is in the score's units. Below zero, it allows that much loss."))
+        hint = w.HTML(note(_HINT))
         question = [self._baseline, self._margin, self._floor, self._guard]
         self._obstacle, compare = "", button("Compare", self._compare, "primary")
         self._to_compare = Needs(compare, lambda: self._obstacle)
@@ -91,9 +95,13 @@ class Decision(Column):
             else:
                 self._call = self._calls.compare([source, self._run.id], baseline=baseline, **options)
             self._comparison = comparison = self._verdicts.make(self._call)
-            self._verdicts.add(comparison._repr_html_())
+            if self._run.kind == PLAIN:  # a race's own card names its winner
+                self._verdicts.add(_advice(comparison))
+            self._verdicts.add(card(comparison._view()))
             offer(self._candidate, list(comparison))
-            self._candidate.value = max(comparison, key=lambda name: comparison[name].promotable)
+            winner = self._run.winner if isinstance(self._run, RaceRun) else None
+            is_offered = winner in self._candidate.options
+            self._candidate.value = winner if is_offered else advice.ranked(comparison.findings)[0].name
             self._check()
             self._export.enter(self._call, f"comparison-{self._run.id}.html")
             show(self._next)
@@ -126,6 +134,12 @@ class Decision(Column):
             self._baseline.unobserve(self.withdraw, "value")  # new options move its value away and back
             offer(self._baseline, list(self._baselines))
             self._baseline.observe(self.withdraw, "value")
+
+
+def _advice(comparison: Comparison) -> str:
+    """What the report's first screen says."""
+    parts = [f"{heading}: {words}" for heading, words in advice.answer(comparison.findings).items()]
+    return View(advice.headline(comparison.findings), notes=parts).html()
 
 
 class Export(Column):

@@ -29,5 +29,3 @@ function render({ el }) {
   })
   return () => ended.abort()
 }
-
-export default { render }

@@ -358,4 +358,4 @@ class Labeller {
   }
 }
 
-export default { render: ({ model, el }) => el.append(new Labeller(model).root) };
+const render = ({ model, el }) => el.append(new Labeller(model).root);

@@ -1,10 +1,8 @@
 """The labelling widget. It shows one item at a time, and labelling.js turns keys into labels."""
 
 import math
-from importlib.resources import files
 from typing import NamedTuple
 
-import anywidget
 import traitlets
 
 from evalkit.agreement.labelling import Labelling
@@ -14,6 +12,7 @@ from evalkit.core.spec import Form, check_number, check_text, takes_known_option
 from evalkit.display.format import text_of
 from evalkit.display.view import templates, transcripts_html
 from evalkit.widgets.controls import STYLE, number
+from evalkit.widgets.scripted import Scripted, source_of
 
 MODES = ("pass_fail", "score", "errors")
 _DIRECTION = templates().get_template("direction.js").render()
@@ -77,11 +76,11 @@ class _Change(NamedTuple):
     after: Form | None
 
 
-class Labeller(anywidget.AnyWidget):
+class Labeller(Scripted):
     """`view` is all that the browser is told: one item's texts and label, and nothing of whose output it is."""
 
-    _esm = _DIRECTION + files(__package__).joinpath("labelling.js").read_text("utf-8")
-    _css = STYLE
+    script = _DIRECTION + source_of("labelling.js")
+    css = STYLE
     view = traitlets.Dict().tag(sync=True)
 
     def __init__(

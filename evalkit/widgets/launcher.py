@@ -1,10 +1,8 @@
 """The launcher: a lab's suites, models, runs and productions, in one widget."""
 
 import threading
-from importlib.resources import files
 from typing import Any
 
-import anywidget
 import ipywidgets as w
 
 from evalkit.api.lab import Lab
@@ -14,19 +12,18 @@ from evalkit.widgets.controls import STYLE, note, styled, tabs
 from evalkit.widgets.models import Models
 from evalkit.widgets.productions import Productions
 from evalkit.widgets.runs import Runs
+from evalkit.widgets.scripted import Scripted, source_of
 from evalkit.widgets.suites import Suites
 
 _TICK_S = 0.5
 
 
-class _Guards(anywidget.AnyWidget):
-    _esm = files(__package__).joinpath("guards.js").read_text("utf-8")
+class _Guards(Scripted):
+    script = source_of("guards.js")
 
 
 class Launcher(w.Box):  # type: ignore[misc]
     """While it is on screen, a thread keeps it up to date, whatever other cells or processes do to the lab."""
-
-    children: Any
 
     def __init__(self, lab: Lab) -> None:
         self._title = f"Lab {lab.path.name} (read-only)" if lab.read_only else f"Lab {lab.path.name}"
@@ -35,11 +32,10 @@ class Launcher(w.Box):  # type: ignore[misc]
         pages = {"Suites": Suites(lab, self._watch), "Models": Models(lab), "Runs": self._runs}
         self._tabs = tabs(pages | {"Production": Productions(lab)})
         heading = styled(w.HTML(f"<style>{STYLE}</style>{note(self._title)}"), "lab")
-        super().__init__([heading, self._tabs, self._trouble], _view_count=0)
+        super().__init__([heading, self._tabs, self._trouble, styled(_Guards(), "guards")], _view_count=0)
         styled(self, "launcher")
         self.add_class("mathjax_ignore").add_class("tex2jax_ignore")
         self.observe(self._keep_time, "_view_count")
-        self.observe(self._add_guards, "_view_count")
         self._tabs.observe(lambda _: self.refresh(), "selected_index")
 
     def __repr__(self) -> str:
@@ -60,11 +56,6 @@ class Launcher(w.Box):  # type: ignore[misc]
     def _watch(self, run: Run, launch: str) -> None:
         self._runs.enter(run, launch)
         self._tabs.selected_index = self._tabs.children.index(self._runs)
-
-    def _add_guards(self, _: object) -> None:
-        """Only once it is drawn: anywidget gives a script two seconds to load, and drawing can take longer."""
-        self.unobserve(self._add_guards, "_view_count")
-        self.children = [*self.children, styled(_Guards(), "guards")]
 
     def _keep_time(self, views: Any) -> None:
         def tick(hidden: threading.Event) -> None:

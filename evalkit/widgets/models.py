@@ -14,7 +14,6 @@ from evalkit.widgets.calls import Outcome, StandIn, ek
 from evalkit.widgets.controls import (
     Column,
     Confirmed,
-    Listing,
     Needs,
     button,
     field,
@@ -29,6 +28,7 @@ from evalkit.widgets.controls import (
     tabs,
     watch,
 )
+from evalkit.widgets.listing import Listing
 
 _OWN = "Your own"
 
@@ -103,7 +103,7 @@ class Servers(Saved):
         providers = [name for name, endpoint in WELL_KNOWN.items() if endpoint.url]
         self._provider = w.Dropdown(description="Provider", options=[_OWN, *providers])
         self._url = field("Address", "http://localhost:8000/v1", classes="wide")
-        self._protocol = styled(w.Dropdown(description="Protocol", options=PROTOCOLS), "narrow")
+        self._protocol = w.Dropdown(description="Protocol", options=PROTOCOLS)
         self._key = w.Password(description="API key", placeholder="if it needs one", continuous_update=False)
         self._variable = field("Key's environment variable", "optional")
         self._prices = [field(f"{side} price", classes="narrow") for side in ("Input", "Output")]
@@ -170,7 +170,7 @@ class Candidates(Saved):
         super().__init__(
             lab, "candidate", "No candidate is saved yet. A candidate is a model with a prompt and limits."
         )
-        self._model, self._server = field("Model"), styled(w.Dropdown(description="Server"), "narrow")
+        self._model, self._server = field("Model"), w.Dropdown(description="Server")
         self._system = field("System prompt", "optional", rows=3, classes="wide")
         self._prompt = field("Prompt", "{input}, and other columns in braces", rows=3, classes="wide")
         self._limit, self._temperature = (

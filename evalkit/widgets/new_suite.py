@@ -49,9 +49,9 @@ class NewSuite(Column):
         self._lines = field("One case a line, with a tab before its expected answer", rows=10, classes="wide code")
         self._path, self._sheet = field("Or a file's path", "cases.csv", classes="wide"), field("Sheet", "optional")
         self._judge = field("Judge for its rubrics", "model@server")
-        self._upload = w.Box()
+        upload = Upload(outcome, lambda path: setattr(self._path, "value", path))
         formats = w.HTML(note("CSV, Excel, JSON, YAML, Parquet, text or a document to translate."))
-        from_file = Column(row(self._upload, self._path, self._sheet, self._judge), formats)
+        from_file = Column(row(upload, self._path, self._sheet, self._judge), formats)
         self._source = styled(tabs({"JSON": self._json, "Lines": self._lines, "File": from_file}), "inner")
         self._columns = {part: w.Dropdown(description=label) for part, label in _PARTS.items()}
         self._mapping = row(*self._columns.values())
@@ -64,7 +64,7 @@ class NewSuite(Column):
         super().__init__(row(self._name, self._taken), self._source, self._mapping, last)
         watch([self._name], self._check_name)
         watch([self._json, self._lines, self._path, self._sheet], self._offer_columns)
-        self._source.observe(lambda _: self._take_source(), "selected_index")
+        self._source.observe(lambda _: self._offer_columns(), "selected_index")
         self._offer_columns()
 
     @property
@@ -90,11 +90,6 @@ class NewSuite(Column):
             return {"source": given(self._path), "sheet": given(self._sheet)}
         cases = parse_json(self._json.value)
         return {"source": cases if isinstance(cases, list) else [cases]}
-
-    def _take_source(self) -> None:
-        if not self._upload.children:  # made late, like the launcher's guards and for the same reason
-            self._upload.children = [Upload(self._outcome, lambda path: setattr(self._path, "value", path))]
-        self._offer_columns()
 
     def _offer_columns(self) -> None:
         suffix = suffix_of(self._path.value.strip())

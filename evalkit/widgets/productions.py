@@ -10,7 +10,8 @@ from evalkit.core.spec import Form
 from evalkit.display.format import local_time
 from evalkit.display.view import table_html
 from evalkit.widgets.calls import Outcome, StandIn
-from evalkit.widgets.controls import Column, Confirmed, Listing, button, note, row, show, styled, texts
+from evalkit.widgets.controls import Column, Confirmed, button, note, row, show, styled, texts
+from evalkit.widgets.listing import Listing
 
 
 class Productions(Column):

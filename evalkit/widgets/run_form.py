@@ -33,7 +33,13 @@ _KINDS = {
     RACE: "Asks only the candidates that could win, and ends once the answer is known.",
     RULES: "Each candidate, with each case's rules hidden from it and shown to it.",
 }
-_GRADERS = "Exact Contains Numeric Regex Judge ChrF Bleu Placeholders Tags Numbers".split()
+_GOALS = {"Highest score": "best", "Lowest cost": "cheapest"}
+_GRADERS = {
+    "expected": "Exact Contains Numeric Label Choice JsonFields ChrF Bleu",
+    "expected_calls": "ToolCalls",
+    "input": "Regex Judge Placeholders Tags Numbers",
+}
+"""By the column that they cannot do without."""
 
 
 def saved_candidates(lab: Lab) -> list[str]:
@@ -46,11 +52,12 @@ class RunForm(Column):
         self._columns: list[str] = []
         self._foreseen: Estimate | None = None
         self._kind, self._about = w.ToggleButtons(options=list(_KINDS)), w.HTML()
-        self._saved, self._graders = Chips(), Chips(_GRADERS)
+        self._saved, self._graders = Chips(), Chips()
         self._targets = field("Candidates, separated by commas", "model@server, other@server", classes="wide")
         self._judge, self._pattern = field("Judge", "model@server"), field("Pattern", r"\d+")
         self._rubric = field("Rubric", "The answer is correct and polite.", classes="wide")
         self._baseline = w.Dropdown(description="Baseline")
+        self._goal = w.Dropdown(description="Goal", options=_GOALS)
         self._margin = field("Margin", "0", classes="narrow")
         self._budget, self._name = field("Budget, USD", "a hard cap", classes="narrow"), field("Run name", "optional")
         self._graders_title, self.outcome = w.HTML(), Outcome()
@@ -64,7 +71,7 @@ class RunForm(Column):
         needed(self._targets, self._pattern, self._judge, self._rubric)
         self._to_estimate = Needs(self._estimate_button, self._missing_to_estimate)
         self._to_start = Needs(self._start_button, self._missing_to_start)
-        terms = (self._baseline, self._margin, self._budget, self._name)
+        terms = (self._goal, self._baseline, self._margin, self._budget, self._name)
         super().__init__(
             styled(row(self._kind, self._about), "top"),
             styled(Column(self._targets, self._saved_row), "tight"),
@@ -88,6 +95,10 @@ class RunForm(Column):
         if len(endpoints := self._lab.endpoints["name"]):
             self._targets.placeholder = f"model@{endpoints.iloc[0]}, other@{endpoints.iloc[-1]}"
         first = "The cases' own come first." if "grader" in suite.columns else "The first that you pick is the primary."
+        usable = [names for column, names in _GRADERS.items() if column in suite.columns]
+        self._graders.offer(" ".join(usable).split())
+        if "expected" not in suite.columns:
+            first += " More are offered for a suite with expected answers."
         self._graders_title.value = note(f"Graders. {first}", "label")
         self._changed()
 
@@ -97,6 +108,8 @@ class RunForm(Column):
         graders = [] if kind == RULES else self._graders.value
         self._foreseen, self.outcome.value, self._about.value = None, "", note(_KINDS[kind])
         offer(self._baseline, self._candidates())
+        self._margin.placeholder = "a 2% loss" if kind == RACE and self._goal.value == "cheapest" else "0"
+        show(self._goal, kind == RACE)
         show(self._baseline, kind == RACE)
         show(self._margin, kind != RULES)
         show(self._grading, kind != RULES)
@@ -167,7 +180,8 @@ class RunForm(Column):
             if self._kind.value == RULES:
                 call = self._calls.verify_rules(self._suite, candidates, **self._rules_options(), **options)
             elif self._kind.value == RACE:
-                question = {"baseline": self._baseline.value, "margin": number("The margin", self._margin.value)}
+                margin = number("The margin", self._margin.value)
+                question = {"baseline": self._baseline.value, "goal": self._goal.value, "margin": margin}
                 call = self._calls.race(self._suite, candidates, **question, graders=graders, **options)
             else:
                 call = self._calls.run(self._suite, candidates, graders=graders, **options)

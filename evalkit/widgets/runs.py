@@ -12,6 +12,7 @@ from evalkit.api.run import Run
 from evalkit.core.status import COMPLETED, RUNNING
 from evalkit.display.format import spending
 from evalkit.display.view import View
+from evalkit.store.results import has_errors
 from evalkit.widgets.calls import Outcome, StandIn
 from evalkit.widgets.cases import Cases
 from evalkit.widgets.controls import (
@@ -30,7 +31,7 @@ from evalkit.widgets.controls import (
 )
 from evalkit.widgets.decision import Decision, Export
 from evalkit.widgets.run_list import RunList
-from evalkit.widgets.wording import in_screen_words
+from evalkit.widgets.wording import card
 
 
 class Runs(Column):
@@ -86,26 +87,25 @@ class Runs(Column):
         version = (state["status"], str(state["finished_at"]))
         if version != self._drawn or (running and time.monotonic() > self._next_draw):
             began = time.monotonic()
-            self._card, self._fallen = run._view(), "" if running else _regressions(run)
-            self._results.load()
+            self._view, self._fallen = run._view(), "" if running else _regressions(run)
+            self._results.refresh()
             if version != self._drawn:
                 self._decision.withdraw()
                 self._offer_controls(run, state)
             # A large run is read less often, so that watching it takes little of its time.
             self._drawn, self._next_draw = version, time.monotonic() + max(1, 20 * (time.monotonic() - began))
-        card = self._card
+        view = self._view
         if running:  # the bar and the card give one reading of the spend
             now = progress or state
-            card = replace(card, facts={**card.facts, "cost": spending(now.spent, now.at_risk, run.budget)})
+            view = replace(view, facts={**view.facts, "cost": spending(now.spent, now.at_risk, run.budget)})
         elsewhere = note("It is running in another process, and can be stopped only there." if running else "")
         self._progress.value = progress.html() if running and progress else elsewhere
-        card = replace(card, lead=in_screen_words(card.lead), notes=list(map(in_screen_words, card.notes)))
-        self._summary.value = card.html() + self._fallen
+        self._summary.value = card(view) + self._fallen
         show(self._stop_button, running and progress and not self._lab.read_only)
 
     def _offer_controls(self, run: Run, state: pd.Series) -> None:
         status = state["status"]
-        resumable = status != RUNNING and (status != COMPLETED or self._results.has_errors)
+        resumable = status != RUNNING and (status != COMPLETED or has_errors(self._lab._store, run.id))
         for control in (self._budget, self._resume_button, self._to_resume):
             show(control, resumable)
         self._out_of_budget = "higher budget" in (run.stop_reason or "")

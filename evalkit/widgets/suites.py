@@ -10,9 +10,10 @@ from evalkit.api.lab import Lab
 from evalkit.api.run import Run
 from evalkit.core.status import RUNNING
 from evalkit.core.words import counted
-from evalkit.display.format import local_time
+from evalkit.display.format import local_time, short, text_of
 from evalkit.widgets.calls import Outcome, StandIn
-from evalkit.widgets.controls import Column, Listing, Needs, button, note, row, show, styled, tabs, texts, watch
+from evalkit.widgets.controls import Column, Needs, button, note, row, show, styled, tabs, texts, watch
+from evalkit.widgets.listing import Listing
 from evalkit.widgets.new_suite import NewSuite
 from evalkit.widgets.run_form import RunForm
 from evalkit.widgets.trial import Trial
@@ -32,15 +33,16 @@ class Suites(Column):
             button("Try a prompt", lambda: self._go(self._trial_page), disabled=lab.read_only),
             empty="There are no suites yet. Make one from your cases, and connect a server under Models.",
         )
-        self._cases = Listing("case", lambda page: page.iloc[:, :6], self._open_case)
+        self._cases = Listing("case", _beginnings, self._open_case)
         self._case, self._form, self._trial = w.HTML(), RunForm(lab, on_start), Trial(lab)
+        self._case_page = Column(row(button("‹ Cases", lambda: self._open_case(None))), self._case)
         self._confirm = w.Text(description="Type delete to confirm")
         delete = button("Delete suite", self._delete, "danger")
         self._to_delete = Needs(delete, self._missing_to_delete, self._confirm)
         warning = note("Every version of this suite goes, with its runs and results. Spend and promotions stay.")
         parts = {
             "Run": self._form,
-            "Cases": Column(self._cases, self._case),
+            "Cases": Column(self._cases, self._case_page),
             "Delete": Column(w.HTML(warning), row(self._confirm, delete, self._to_delete)),
         }
         self._parts = styled(tabs({"Cases": parts["Cases"]} if lab.read_only else parts), "inner")
@@ -78,12 +80,15 @@ class Suites(Column):
 
     def _load_cases(self) -> None:
         self._cases.reset()
-        self._case.value = ""
+        self._open_case(None)
         if self._parts.titles[self._parts.selected_index] == "Cases":
             self._cases.hold(self._lab.get_dataset(self._name).cases)
 
-    def _open_case(self, case: pd.Series) -> None:
-        self._case.value = texts(case.dropna().to_dict())
+    def _open_case(self, case: pd.Series | None) -> None:
+        """In the list's place, since beneath it could be below the window."""
+        self._case.value = "" if case is None else texts(case.dropna().to_dict())
+        show(self._cases, case is None)
+        show(self._case_page, case is not None)
 
     def _missing_to_delete(self) -> str:
         if self._confirm.value != "delete":
@@ -97,3 +102,7 @@ class Suites(Column):
             self._outcome.make(StandIn.for_lab(self._lab).delete_dataset(self._name, confirm=self._confirm.value))
             self._go(self._listing)
             self._outcome.say(f"Deleted {self._name}.")
+
+
+def _beginnings(cases: pd.DataFrame) -> pd.DataFrame:
+    return cases.iloc[:, :6].map(lambda value: short(text_of(value), 100))

@@ -23,5 +23,3 @@ function render({ model, el }) {
   })
   el.append(button, chooser)
 }
-
-export default { render }

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
-import anywidget
-
 from evalkit.core.errors import InputError
 from evalkit.widgets.calls import Outcome
+from evalkit.widgets.scripted import Scripted, source_of
 
 
 @dataclass
@@ -21,13 +19,13 @@ class _Transfer:
     received: int = 0
 
 
-class Upload(anywidget.AnyWidget):
+class Upload(Scripted):
     """`on_path` is given "" as an upload begins, and the path of the copy once it is whole.
 
     Readers take paths. The copy stays outside the lab, where deleting the suite would leave it behind.
     """
 
-    _esm = files(__package__).joinpath("upload.js").read_text("utf-8")
+    script = source_of("upload.js")
 
     def __init__(self, outcome: Outcome, on_path: Callable[[str], object]) -> None:
         super().__init__()

@@ -1,34 +1,41 @@
 """The library's advice names Python's options. On screen it names the controls that set them."""
 
 import re
+from dataclasses import replace
 
-_REWORDED = {
-    r"Give budget=, in USD, to confirm": "Enter a budget",
-    r"Give graders=\[ek\.Exact\(\)\], say,": "Pick a grader,",
-    r"Add the endpoint with price=ek\.Price.*free\.": "Under Models, save its server with prices, or with 0 if free.",
-    r"add the endpoint yourself with add_endpoint": "save the server yourself, under Models",
-    r"Set the environment variable (\w+)\.": r"Under Models, save the server with its key, which is read from \1.",
-    r"Name it with api_key_env instead": "Give it as the API key instead",
-    r"\bapi_key_env is the name": "The key's variable is the name",
-    r'Name one of them "input", or choose it with columns=\{.*?\}': "Choose one as the input column",
-    r"Choose: columns=\{'(\w+)': .*\}": r"Choose the \1 column",
-    r"which columns= would hide": "which your choice of columns would hide",
-    r"Choose: sheet=.*": "Enter one as the sheet.",
-    r"\b(?:pass|give) (source|target)_lang=": r"enter a \1 language",
-    r"\b(source|target)_lang=": r"the \1 language ",
-    r"Give it again: functions=.*": "A function can be given only in a cell.",
-    r"Compare with lab\.get_production\((.*)\) as the baseline": r"Compare with \1 as the baseline",
-    r"Run one again with the other's, and reuse= its replies": "Run both candidates together",
-    r", with reuse=(?:\d+|\[.*?\]) to keep [^.]*": "",
-    r"Give one of them another name=": "Save one of them under another name",
-    r"\bEndpoint '": "The server '",
-    r"There is no endpoint (.*)": r"There is no server \1 Connect another under Models.",
-    r"(?:Give|set) max_tokens": "save the candidate with a higher one, under Models",
-    r"^max_tokens\b": "The token limit",
+from evalkit.display.view import View
+
+_CONTROLS = {
+    "budget=": "Enter a budget.",
+    "graders=": "Pick a grader.",
+    "price=": "Under Models, save its server with prices, or with 0 if free.",
+    "api_key_env": "Enter the key as the API key.",
+    "add_endpoint": "If you trust that host, save the server yourself, under Models.",
+    "max_tokens": "Under Models, save the candidate with another token limit.",
+    "columns=": "Choose the columns in their menus.",
+    "sheet=": "Enter one as the sheet.",
+    "source_lang=": "Check the source and target languages.",
+    "target_lang=": "Check the source and target languages.",
+    "guard=": "To refuse such a loss, choose that column as the guard.",
+    "another name=": "Save one of them under another name.",
+    "functions=": "A function can be given only in a cell.",
+    "reuse=": "Run the candidates again, together.",
+    "lab.get_production(": "Choose the baseline that is in production.",
+    "lab.resume(": "Resume goes on from there.",
+}
+_ALSO = {
+    "needs a key.": "Or, under Models, save the server with its key.",
+    "There is no endpoint": "Servers are connected under Models.",
 }
 
 
 def in_screen_words(message: str) -> str:
-    for python, screen in _REWORDED.items():
-        message = re.sub(python, screen, message)
-    return message
+    """A message gives the fault and then the next step. A step that names an option gives way to its control's."""
+    fault, *rest = re.split(r"(?<=[.;]) ", message)
+    if rest and (step := next((step for option, step in _CONTROLS.items() if option in rest[-1]), None)):
+        return f"{' '.join([fault, *rest[:-1]]).rstrip('.;')}. {step}"
+    return " ".join([message, *(step for cause, step in _ALSO.items() if cause in message)])
+
+
+def card(view: View) -> str:
+    return replace(view, lead=in_screen_words(view.lead), notes=list(map(in_screen_words, view.notes))).html()
