@@ -510,7 +510,7 @@ class Lab(Displayed):
             batch: Asks OpenAI and Anthropic in batches, at half price. They may take a day; `resume` collects them.
                 Across runs, it is compared on the cases that they all took.
             concurrency: The most cases under way at once. By default each endpoint's limit is found as the run goes.
-            repeats: How many times to ask for each case.
+            repeats: How many times to ask for each case. Tables number them from 0, and means average within a case.
             seed: Sets the order of the cases.
             reuse: Earlier runs, whose replies to the same requests are taken for nothing.
             wait: False runs it in the background.
