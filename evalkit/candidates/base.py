@@ -44,11 +44,6 @@ class Producer(TakesKnownOptions, ABC):
         """The models that it asks."""
         return []
 
-    @property
-    def output_bytes(self) -> tuple[float, float] | None:
-        """The mean and the greatest size of its outputs, if they are known in advance."""
-        return None
-
     def calls(self, case: Case, shown: Shown) -> list[Foreseen]:
         """The requests that one output takes."""
         return []

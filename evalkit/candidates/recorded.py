@@ -74,16 +74,6 @@ class Recorded(Producer):
         """Takes each repeat's outputs, by case id and in the cases' order. One take serves every repeat."""
         self._takes = takes[:1] if all(take == takes[0] for take in takes[1:]) else takes
 
-    @property
-    def output_bytes(self) -> tuple[float, float]:
-        sizes = [
-            len(orjson.dumps(output.messages) if output.messages else (output.text or "").encode())
-            + (0 if output.data is None else len(orjson.dumps(output.data)))
-            for take in self._takes
-            for output in take.values()
-        ]
-        return sum(sizes) / len(sizes), max(sizes)
-
     def form(self) -> Form:
         content = hashlib.sha256()
         for take in self._takes:

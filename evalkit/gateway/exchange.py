@@ -129,6 +129,8 @@ class Foreseen(NamedTuple):
     chance: float = 1.0
     results_bytes: int = 0
     """The most that tools' results may add to its prompt."""
+    data: Sequence[str] = ()
+    """The parts of the output's data that its prompt will hold, such as `data.context`."""
 
 
 class Usage(NamedTuple):

@@ -1,6 +1,6 @@
 """Finds cases again in another version of their dataset, where their ids may differ."""
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 
 from evalkit.core.case import Case
@@ -21,13 +21,6 @@ def former_ids(cases: Sequence[Case], earlier: Sequence[Case]) -> dict[str, str]
             if case.case_id not in found and (matches := free.get(_content(case, alike_in))):
                 found[case.case_id] = matches.popleft()
     return found
-
-
-def share_kept(cases: Sequence[Case], earlier: Sequence[Case]) -> float:
-    """The share of the `earlier` cases that are still there unchanged, under any id."""
-    columns = _columns(cases[0], earlier[0])
-    now, then = (Counter(_content(case, columns) for case in version) for version in (cases, earlier))
-    return (now & then).total() / len(earlier)
 
 
 def numbered_by_row(cases: Sequence[Case]) -> bool:

@@ -40,11 +40,6 @@ def output_counts(store: Store, run: int) -> Counter[int]:
     return Counter(dict(store.tuples(query, run, REQUEST_ERROR)))
 
 
-def grade_counts(store: Store, run: int, candidate: int) -> Counter[int]:
-    query = "SELECT grader, count(*) FROM grades WHERE run = ? AND candidate = ? AND status IN (?, ?) GROUP BY grader"
-    return Counter(dict(store.tuples(query, run, candidate, SCORED, UNREADABLE)))
-
-
 def cases_scored(store: Store, run: int, grader: int) -> int:
     query = "SELECT count(DISTINCT turn) FROM grades WHERE run = ? AND grader = ? AND status = ?"
     return int(store.tuples(query, run, grader, SCORED)[0][0])

@@ -183,6 +183,17 @@ def reply_lengths(store: Store) -> dict[tuple[str, bool], float]:
     return {(target, bool(is_judge)): tokens for target, is_judge, tokens in store.tuples(means)}
 
 
+def latest_outputs(store: Store, label: str) -> list[tuple[str, str | None, str | None]]:
+    """The text, data and messages of some of the outputs that a function gave when it last gave any."""
+    query = """SELECT output, data, messages FROM outputs WHERE status IS NULL AND (run, candidate) = (
+                   SELECT runs.id, entrant.key FROM runs, json_each(runs.plan, '$.candidates') AS entrant
+                   WHERE entrant.value ->> 'label' = ? AND EXISTS (
+                       SELECT 1 FROM outputs WHERE (run, candidate) = (runs.id, entrant.key) AND status IS NULL)
+                   ORDER BY runs.id DESC LIMIT 1)
+               LIMIT 200"""
+    return store.tuples(query, label)
+
+
 def requests(store: Store, run: int | None = None, *, texts: bool = False) -> pd.DataFrame:
     """Every attempt. With `texts`, prompts and replies too, and the replies that were reused."""
     conditions = ["endpoint IS NOT NULL", "1" if texts else f"status != '{REUSED}'", "1" if run is None else "run = ?"]

@@ -18,6 +18,10 @@ def _is_of_output(field: str, case: Case) -> bool:
     return (field == "output" or field.partition(".")[0] == "data") and field not in case.keys()  # noqa: SIM118
 
 
+def output_fields(rubric: str, case: Case) -> list[str]:
+    return [field for field in fields_in(rubric) if _is_of_output(field, case)]
+
+
 def check_rubric(rubric: str, cases: Sequence[Case], owner: str, *, of_one_output: bool) -> None:
     for field in fields_in(rubric):
         if _is_of_output(field, cases[0]):

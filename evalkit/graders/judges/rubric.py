@@ -12,7 +12,7 @@ from evalkit.gateway.exchange import Foreseen, Request
 from evalkit.gateway.session import Session
 from evalkit.graders.base import is_blank
 from evalkit.graders.judges import ModelGrader, ask_judge, probabilities, quoted, reason_in
-from evalkit.graders.judges.brief import as_material, check_rubric, conversation_shown, filled_rubric
+from evalkit.graders.judges.brief import as_material, check_rubric, conversation_shown, filled_rubric, output_fields
 
 _PROMPT = """Score the output against this rubric, from 0 (fails it entirely) to 1 (meets it fully).
 
@@ -61,7 +61,10 @@ class Judge(ModelGrader):
         check_rubric(self.rubric, cases, self.name, of_one_output=True)
 
     def calls(self, case: Case) -> list[Foreseen]:
-        return [Foreseen(self.model, self._request(case, filled_rubric(self.rubric, case, None), "", None), reads=1)]
+        request = self._request(case, filled_rubric(self.rubric, case, None), "", None)
+        fields = output_fields(self.rubric, case)
+        data = [field for field in fields if field != "output"]
+        return [Foreseen(self.model, request, reads=1 + fields.count("output"), data=data)]
 
     def _request(self, case: Case, rubric: str, output: str, conversation: str | None) -> Request:
         material = quoted(
