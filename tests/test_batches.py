@@ -303,6 +303,17 @@ def test_the_command_takes_it(lab, provider, numbers, target):
     assert main([*words.split(), "--lab", str(lab.path)]) == 0 and provider.sizes == [2]
 
 
+def test_the_launcher_offers_it(lab, provider, numbers, target):
+    run_form, runs = pytest.importorskip("evalkit.widgets.run_form"), []
+    form = run_form.RunForm(lab, lambda run, _: runs.append(run))
+    form.enter(numbers(2))
+    form._targets.value, form._graders.value, form._budget.value, form._batch.value = target, ["Exact"], "1", True
+    form._estimate_button.click()
+    assert "without batches" in form.outcome.value
+    form._start_button.click()
+    assert runs[0].wait().status == "completed" and provider.sizes == [2]
+
+
 def test_the_stand_in_is_what_the_sdks_expect(provider):
     openai, anthropic = pytest.importorskip("openai"), pytest.importorskip("anthropic")
     provider.models["some"] = lambda seen: {"late": EXPIRES, "bad": Refusal(400)}.get(seen.prompt, seen.prompt)

@@ -60,6 +60,8 @@ class RunForm(Column):
         self._goal = w.Dropdown(description="Goal", options=_GOALS)
         self._margin = field("Margin", "0", classes="narrow")
         self._budget, self._name = field("Budget, USD", "a hard cap", classes="narrow"), field("Run name", "optional")
+        self._batch = w.Checkbox(description="In batches: half price on OpenAI and Anthropic, and may take a day")
+        self._batch.indent, self._batch.layout.width = False, "auto"
         self._graders_title, self.outcome = w.HTML(), Outcome()
         self._grading = styled(Column(self._graders_title, self._graders), "tight")
         self._estimate_button = button("Estimate", self._estimate, "primary end")
@@ -78,11 +80,12 @@ class RunForm(Column):
             self._grading,
             self._controls_row,
             self._settings,
+            self._batch,
             row(*terms, self._estimate_button, self._start_button),
             styled(row(self._to_start), "end"),
             self.outcome,
         )
-        choices = (self._kind, self._saved, self._targets, self._graders, self._controls)
+        choices = (self._kind, self._saved, self._targets, self._graders, self._controls, self._batch)
         watch([*choices, *self._settings.children, *terms], self._changed)
 
     def refresh(self) -> None:
@@ -111,6 +114,7 @@ class RunForm(Column):
         self._margin.placeholder = "a 2% loss" if kind == RACE and self._goal.value == "cheapest" else "0"
         show(self._goal, kind == RACE)
         show(self._baseline, kind == RACE)
+        show(self._batch, kind != RACE)
         show(self._margin, kind != RULES)
         show(self._grading, kind != RULES)
         show(self._controls_row, kind == RULES)
@@ -157,14 +161,18 @@ class RunForm(Column):
         arms = ["hidden", "shown", *self._controls.value] if self._controls.value else None
         return {"judge": self._judge.value.strip(), "arms": arms}
 
+    def _spending(self) -> dict[str, object]:
+        in_batches = self._batch.value and self._kind.value != RACE
+        return {"budget": number("The budget", self._budget.value), "batch": in_batches or None}
+
     def _estimate(self) -> None:
         with self.outcome.action("Estimating…"):
-            candidates, budget = self._candidates(), number("The budget", self._budget.value)
+            candidates, spending = self._candidates(), self._spending()
             if self._kind.value == RULES:
-                call = self._calls.estimate(self._suite, candidates, **self._rules_options(), budget=budget)
+                call = self._calls.estimate(self._suite, candidates, **self._rules_options(), **spending)
             else:
                 graders, margin = self._chosen_graders(), number("The margin", self._margin.value)
-                call = self._calls.estimate(self._suite, candidates, graders=graders, margin=margin, budget=budget)
+                call = self._calls.estimate(self._suite, candidates, graders=graders, margin=margin, **spending)
             self._foreseen = foreseen = self.outcome.make(call)
             self.outcome.add(foreseen._repr_html_())
         self._to_start.check()
@@ -175,7 +183,7 @@ class RunForm(Column):
             if taken := self._name_taken():  # by another cell, since the estimate
                 raise InputError(taken)
             candidates, graders = self._candidates(), self._chosen_graders()
-            terms = {"budget": number("The budget", self._budget.value), "name": self._name.value.strip() or None}
+            terms = {**self._spending(), "name": self._name.value.strip() or None}
             options = {**terms, "wait": False, "progress": False}
             if self._kind.value == RULES:
                 call = self._calls.verify_rules(self._suite, candidates, **self._rules_options(), **options)
