@@ -94,11 +94,14 @@ class Server:
                 self.asked,
                 self.refused,
             )
+        model = json.loads(body)["model"]
+        if model == "warm-up":  # a harness's first run, which does its imports
+            return JUDGING
         if not self.admits():
             return REFUSING
         headers = b"\r\nx-ratelimit-limit-tokens: %d\r\nx-ratelimit-remaining-tokens: %d\r\n" % (self.quota, self.left)
         await self.work()
-        answer = JUDGING if json.loads(body)["model"] == "judge" else ANSWERING
+        answer = JUDGING if model == "judge" else ANSWERING
         return answer.replace(b"\r\n", headers, 1) if self.scenario.has_headers else answer
 
     async def talk(self, reader, writer):
@@ -129,7 +132,7 @@ def measure(harness, name):
         "harness": harness,
         "server": name,
         "cases": scenario.cases,
-        "passed": round(passed, 0),
+        "passed": f"{passed:.0f}",
         "seconds": round(seconds, 1),
         "best": round(scenario.best_s(), 1),
         "times best": round(seconds / scenario.best_s(), 2),

@@ -9,8 +9,15 @@ URL, CASES, TIMEOUT = sys.argv[1], int(sys.argv[2]), float(sys.argv[3])
 
 lab = ek.Lab("lab")
 lab.add_endpoint("stand-in", URL, price=ek.Price(input=1, output=2), timeout=TIMEOUT)
+
+
+def evaluate(cases, model, judge):
+    dataset = lab.add_dataset("capitals", [{"input": f"Question {n}", "expected": "Paris"} for n in range(cases)])
+    run = lab.run(dataset, f"{model}@stand-in", graders=ek.Judge(f"{judge}@stand-in", "Is it right?"), budget=100)
+    return run.scores["passed"][0]
+
+
+evaluate(2, "warm-up", "warm-up")
 start = time.perf_counter()
-dataset = lab.add_dataset("capitals", [{"input": f"Question {number}", "expected": "Paris"} for number in range(CASES)])
-run = lab.run(dataset, "m@stand-in", graders=ek.Judge("judge@stand-in", "Is it right?"), budget=100, progress=False)
-passed = run.scores["passed"][0]
+passed = evaluate(CASES, "m", "judge")
 print(time.perf_counter() - start, passed)

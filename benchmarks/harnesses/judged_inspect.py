@@ -10,9 +10,16 @@ from inspect_ai.scorer import model_graded_qa
 
 URL, CASES = sys.argv[1], int(sys.argv[2])
 
-model, judge = (get_model(f"openai-api/standin/{name}", base_url=URL, api_key="none") for name in ("m", "judge"))
+
+def evaluate(cases, *names):
+    model, judge = (get_model(f"openai-api/standin/{name}", base_url=URL, api_key="none") for name in names)
+    dataset = [Sample(f"Question {n}", target="Paris") for n in range(cases)]
+    task = inspect_ai.Task(dataset=dataset, scorer=model_graded_qa(model=judge))
+    [log] = inspect_ai.eval(task, model, display="none")
+    return log.results.scores[0].metrics["accuracy"].value * log.results.completed_samples
+
+
+evaluate(2, "warm-up", "warm-up")
 start = time.perf_counter()
-dataset = [Sample(f"Question {number}", target="Paris") for number in range(CASES)]
-[log] = inspect_ai.eval(inspect_ai.Task(dataset=dataset, scorer=model_graded_qa(model=judge)), model, display="none")
-passed = log.results.scores[0].metrics["accuracy"].value * log.results.completed_samples
+passed = evaluate(CASES, "m", "judge")
 print(time.perf_counter() - start, passed)
