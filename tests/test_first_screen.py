@@ -175,3 +175,10 @@ def test_each_number_in_a_table_is_rounded_by_its_own_size():
 def test_money_has_three_digits_or_cents_whatever_stands_beside_it():
     table = pd.DataFrame({"cost": [1234.5, 6, 0.9999, 0.072949, 0.00002, 0]})
     assert Grid(table).text(80).split()[1:] == ["$1,234.50", "$6.00", "$1.00", "$0.0729", "$0.00002", "$0.00"]
+
+
+def test_estimates_and_stops_round_as_tables_do(served, numbers):
+    estimate = served.estimate(numbers(600), "echo@paid", graders=ek.Exact())
+    assert f"a margin of {estimate.smallest_margin:.3f}." in " ".join(repr(estimate).split())
+    run = served.run(numbers(9, "few"), "echo@paid", graders=ek.Exact(), budget=0.00001, progress=False)
+    assert run.stop_reason.startswith("The budget of $0.00001 does not cover")

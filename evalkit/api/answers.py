@@ -16,9 +16,10 @@ from evalkit.candidates.questions import FROM_CHECKPOINT, LETTERS, Evaluator
 from evalkit.core.case import Case
 from evalkit.core.errors import InputError, not_found
 from evalkit.core.files import FilePath, expanded, write_files
+from evalkit.core.rounding import dollars
 from evalkit.core.spec import Form, check_number, check_text, takes_known_options, to_json
 from evalkit.core.status import ERRORS, NOT_RUN, RUNNING
-from evalkit.display.format import dollars, spending
+from evalkit.display.format import spending
 from evalkit.display.html import Report
 from evalkit.display.plots import Plots
 from evalkit.display.view import Displayed, View

@@ -7,9 +7,9 @@ import numpy as np
 
 from evalkit.comparison.paired import Measure
 from evalkit.comparison.verdict import INDICATIVE, REGRESSION, Finding
+from evalkit.core.rounding import Rounding, contrasted, dollars, percent
 from evalkit.core.status import RUNNING
 from evalkit.core.words import counted
-from evalkit.display.format import Rounding, contrasted, dollars, percent
 from evalkit.stats.difference import Tries, tail_of
 
 _MOST_LOSSES = 5

@@ -9,6 +9,7 @@ import pandas as pd
 from evalkit.comparison import Findings, findings_of
 from evalkit.comparison.options import Options, check_count, check_levels, check_margin, check_range
 from evalkit.core.errors import InputError
+from evalkit.core.rounding import contrasted
 from evalkit.core.spec import takes_known_options
 from evalkit.stats.difference import tail_of
 from evalkit.stats.means import Range
@@ -63,8 +64,9 @@ def cases_needed(
     check_margin(margin, (0, expected.difference.bounds[1]))
     needed = expected.cases_needed(margin, _tail(found, challengers, confidence), power)
     if needed == inf:
+        difference, _ = contrasted(expected.difference.delta, margin)
         raise InputError(
-            f"No number of cases shows a difference of {expected.difference.delta:.3g} to be above a margin of "
+            f"No number of cases shows a difference of {difference} to be above a margin of "
             f"{margin:g}. Lower the margin, or give the difference that you expect as delta=."
         )
     return max(int(needed), found.options.min_cases if found else Options.min_cases)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from evalkit.display.format import Rounding, flat, formatted, is_number, short, text_of
+from evalkit.core.rounding import Rounding
+from evalkit.display.format import flat, formatted, is_number, short, text_of
 
 _MOST_CHARACTERS = 400
 _NARROWEST = 16

@@ -14,9 +14,9 @@ from evalkit.candidates.candidate import Candidate, identity
 from evalkit.candidates.function import FunctionProducer
 from evalkit.core.case import Case
 from evalkit.core.message import all_images
+from evalkit.core.rounding import dollars, rounded
 from evalkit.core.spec import Form, to_json
 from evalkit.core.words import counted
-from evalkit.display.format import dollars
 from evalkit.display.view import Displayed, View
 from evalkit.engine.foresight import KnownOutputs, Reusable, Size
 from evalkit.engine.plan import Plan
@@ -144,7 +144,7 @@ class Estimate(Displayed):
             if self.pilot
             else f"For equally good candidates that differ on {DISAGREEMENT:.0%} of cases"
         )
-        notes = [f"{basis}, {self.cases_affordable:,} cases can show a margin of {self.smallest_margin:+.3g}."]
+        notes = [f"{basis}, {self.cases_affordable:,} cases can show a margin of {rounded(self.smallest_margin)}."]
         if self.cases_affordable < _FEWEST_CASES:
             notes = [f"With fewer than {_FEWEST_CASES} cases, any verdict is indicative only."]
         if self.cases_affordable < self.cases:
@@ -157,7 +157,7 @@ class Estimate(Displayed):
         if (needed := self.cases_needed) == math.inf:
             notes.append(f"No number of cases would clear a margin of {self.margin:g}.")
         elif needed:
-            gain = "" if self.pilot or (self.margin or 0) < 0 else f" with a true gain of {self._gain:.3g}"
+            gain = "" if self.pilot or (self.margin or 0) < 0 else f" with a true gain of {rounded(self._gain)}"
             cost = f", or {dollars(needed * self.expected / self.cases)}" if self.expected else ""
             notes.append(f"A margin of {self.margin:g}{gain} takes about {needed:,.0f} cases{cost}.")
             notes.append("However alike the scores are, few cases cannot rule out a rare total failure.")

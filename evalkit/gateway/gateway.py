@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
+from evalkit.core.rounding import dollars
 from evalkit.gateway.allowance import Allowance, Billing, Lengths
 from evalkit.gateway.budget import Budget, Need
 from evalkit.gateway.caching import Openings
@@ -152,10 +153,11 @@ class Gateway:
         """Sets money aside and says how much, or stops the run if there is too little."""
         amount = None if self.stop_reason else await self.budget.reserve(need)
         if amount is None:
-            at_risk = f", ${self.unknown:.4g} is at risk" if self.unknown else ""
+            spent = max(0, self.budget.spent - self.unknown)
+            at_risk = f", {dollars(self.unknown)} is at risk" if self.unknown else ""
             self.stop(
-                f"The budget of ${self.budget.cap:g} does not cover the next request, which needs ${need().least:.2g} "
-                f"set aside: ${max(0, self.budget.spent - self.unknown):.4g} is spent{at_risk}. "
+                f"The budget of {dollars(self.budget.cap)} does not cover the next request, which needs "
+                f"{dollars(need().least)} set aside: {dollars(spent)} is spent{at_risk}. "
                 "Resume with a higher budget."
             )
         if amount is None or self.stop_reason:

@@ -7,8 +7,8 @@ from evalkit.comparison import Findings
 from evalkit.comparison.explanation import rounding_of
 from evalkit.comparison.paired import Measure
 from evalkit.comparison.verdict import REGRESSION, Finding
+from evalkit.core.rounding import dollars, percent
 from evalkit.core.words import counted
-from evalkit.display.format import dollars, percent
 
 _MOST_NAMED = 3
 

@@ -12,11 +12,12 @@ from evalkit.comparison import Findings
 from evalkit.comparison.explanation import rounding_of
 from evalkit.comparison.slices import by_column, watched
 from evalkit.core import __version__
+from evalkit.core.rounding import dollars
 from evalkit.core.spec import listed
 from evalkit.decisions.evidence import Entrant
 from evalkit.display import plots
 from evalkit.display.case_browser import Browser
-from evalkit.display.format import dollars, formatted
+from evalkit.display.format import formatted
 from evalkit.display.html import Report, missing
 from evalkit.display.view import View
 from evalkit.engine.results import StoredRun

@@ -9,9 +9,9 @@ import pandas as pd
 from evalkit.agreement.checkers import Agreement
 from evalkit.agreement.measures import labels_of
 from evalkit.core import __version__
+from evalkit.core.rounding import Rounding, contrasted, rounded
 from evalkit.display import plots
 from evalkit.display.case_browser import Browser
-from evalkit.display.format import Rounding, contrasted, rounded
 from evalkit.display.html import Report
 from evalkit.display.view import View
 from evalkit.engine.results import StoredRun

@@ -8,7 +8,7 @@ import pandas as pd
 from evalkit.comparison.explanation import note
 from evalkit.comparison.paired import Measure
 from evalkit.comparison.verdict import Finding
-from evalkit.display.format import dollars, percent
+from evalkit.core.rounding import dollars, percent
 from evalkit.display.plots import Plots, lines
 from evalkit.display.view import View
 from evalkit.engine.results import StoredRun, weighted_mean

@@ -8,8 +8,9 @@ import pandas as pd
 
 from evalkit.candidates.base import HELD
 from evalkit.candidates.showing import HALF, HIDDEN, SHOWN
+from evalkit.core.rounding import Rounding, percent
 from evalkit.core.words import counted
-from evalkit.display.format import Rounding, percent, rule_in_words
+from evalkit.display.format import rule_in_words
 from evalkit.display.html import Report
 from evalkit.display.plots import Plots, intervals
 from evalkit.display.view import View

@@ -9,6 +9,7 @@ import pandas as pd
 lazy from matplotlib.axes import Axes
 
 from evalkit.core.errors import not_found
+from evalkit.core.rounding import Rounding, contrasted, percent, rounded
 from evalkit.core.spec import to_json
 from evalkit.core.status import ERRORS, RUNNING
 from evalkit.core.words import counted
@@ -16,7 +17,7 @@ from evalkit.decisions.evidence import entrants_of
 from evalkit.decisions.regressions import means_over_runs, model_changes, regressions
 from evalkit.display import plots
 from evalkit.display.case_browser import Browser
-from evalkit.display.format import Rounding, contrasted, percent, rounded, spending, text_of
+from evalkit.display.format import spending, text_of
 from evalkit.display.html import Report, missing
 from evalkit.display.view import View
 from evalkit.engine.results import StoredRun

@@ -6,7 +6,7 @@ from itertools import count
 import ipywidgets as w
 
 from evalkit.api.lab import Lab
-from evalkit.display.format import dollars
+from evalkit.core.rounding import dollars
 from evalkit.widgets.calls import Outcome, StandIn
 from evalkit.widgets.controls import (
     Column,

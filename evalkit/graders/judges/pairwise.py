@@ -11,6 +11,7 @@ from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, InputError
 from evalkit.core.grade import Grade
 from evalkit.core.output import Output
+from evalkit.core.rounding import contrasted
 from evalkit.core.spec import check_text
 from evalkit.core.status import EMPTY_CANDIDATE, SCORED
 from evalkit.gateway.exchange import Foreseen, Request
@@ -130,7 +131,7 @@ class Pairwise(ModelGrader):
         if session.is_local(self.model):
             question = _QUESTION.format(task=case.input_text, first=first, second=second, rubric=rubric)
             share, _ = await probabilities(session, self.model, question, ("A", "B"))
-            return share, f"the judge's probability of A is {share:.2f}"
+            return share, f"the judge's probability of A is {contrasted(share, 0.5)[0]}"
         request = self._request(case, rubric, first, second)
         answer = await ask_judge(session, self.model, request, ["winner"], case.input_text + first + second)
         winner = label(answer.fields["winner"], list(_FOR_FIRST))

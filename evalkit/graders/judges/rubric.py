@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from evalkit.core.case import Case
 from evalkit.core.grade import Grade
 from evalkit.core.output import Output
+from evalkit.core.rounding import contrasted
 from evalkit.core.spec import check_number, check_text
 from evalkit.core.status import EMPTY_CANDIDATE
 from evalkit.gateway.exchange import Foreseen, Request
@@ -83,7 +84,8 @@ class Judge(ModelGrader):
             task = conversation or case.input_text
             question = _QUESTION.format(task=task, reference=reference, output=output, rubric=rubric)
             yes, _ = await probabilities(session, self.model, question, ("yes", "no"))
-            return Grade(yes, yes >= self.threshold, f"the judge's probability of yes is {yes:.2f}")
+            shown, _ = contrasted(yes, self.threshold)
+            return Grade(yes, yes >= self.threshold, f"the judge's probability of yes is {shown}")
         material = case.input_text + output + (conversation or "") + (rubric if rubric != self.rubric else "")
         request = self._request(case, rubric, output, conversation)
         answer = await ask_judge(session, self.model, request, ["score"], material)
