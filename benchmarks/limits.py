@@ -95,13 +95,13 @@ class Server:
                 self.refused,
             )
         model = json.loads(body)["model"]
-        if model == "warm-up":  # a harness's first run, which does its imports
-            return JUDGING
+        answer = JUDGING if model.endswith("judge") else ANSWERING
+        if model.startswith("warm-up"):  # a harness's first run, which does its imports
+            return answer
         if not self.admits():
             return REFUSING
         headers = b"\r\nx-ratelimit-limit-tokens: %d\r\nx-ratelimit-remaining-tokens: %d\r\n" % (self.quota, self.left)
         await self.work()
-        answer = JUDGING if model == "judge" else ANSWERING
         return answer.replace(b"\r\n", headers, 1) if self.scenario.has_headers else answer
 
     async def talk(self, reader, writer):

@@ -17,7 +17,7 @@ def evaluate(cases, model, judge):
     return run.scores["passed"][0]
 
 
-evaluate(2, "warm-up", "warm-up")
+evaluate(8, "warm-up", "warm-up-judge")
 start = time.perf_counter()
 passed = evaluate(CASES, "m", "judge")
 print(time.perf_counter() - start, passed)

@@ -19,7 +19,7 @@ def evaluate(cases, *names):
     return log.results.scores[0].metrics["accuracy"].value * log.results.completed_samples
 
 
-evaluate(2, "warm-up", "warm-up")
+evaluate(8, "warm-up", "warm-up-judge")
 start = time.perf_counter()
 passed = evaluate(CASES, "m", "judge")
 print(time.perf_counter() - start, passed)
