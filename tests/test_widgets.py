@@ -323,6 +323,24 @@ def test_a_refusal_names_controls_and_no_python(served, provider, server, advice
     assert not re.search(r"\w=|ek\.|add_endpoint", screen.refusal)
 
 
+def test_the_graders_of_structured_outputs_can_be_picked(served):
+    served.add_dataset("calls", [{"input": "a", "expected": "a", "expected_calls": []}])
+    screen = Screen(served)
+    screen.click("Open suite calls", "Label", "Choice", "JsonFields", "ToolCalls")
+    screen["Candidates, separated by commas"] = "echo@free"
+    screen.click("Estimate", "Start run")
+    assert served.get_run(1).wait().scores["grader"].tolist() == ["label", "choice", "json_fields", "tool_calls"]
+
+
+def test_a_verdict_names_controls_and_no_python(served, provider, numbers):
+    provider.models["judge"] = lambda seen: '{"verdict": "pass"}'
+    served.run(numbers(3), ["echo@free", "judge@free"], graders=ek.Judge("judge@free", "Right."), progress=False)
+    screen = Screen(served)
+    screen.click("Runs", "Open run 1", "Compare", "Compare")
+    assert "measured against people. In a cell" in screen.text
+    assert "labels=" not in screen.text
+
+
 def test_servers_and_candidates_are_edited_and_deleted(served):
     served.add_candidate("terse", "echo@paid", system="Be brief.", max_tokens=9, temperature=0)
     screen = Screen(served)

@@ -113,7 +113,7 @@ class Decision(Column):
 
     def _against(self, comparison: Comparison, name: str) -> str:
         if not comparison[name].promotable:
-            return f"{name} cannot be promoted. {comparison[name].reason}"
+            return f"{name} cannot be promoted. {in_screen_words(comparison[name].reason)}"
         if self._lab.read_only:
             return "The lab is read-only."
         if not (to := given(self._to)):

@@ -18,6 +18,7 @@ _CONTROLS = {
     "target_lang=": "Check the source and target languages.",
     "guard=": "To refuse such a loss, choose that column as the guard.",
     "another name=": "Save one of them under another name.",
+    "labels=": "In a cell, people's labels can correct for its bias.",
     "functions=": "A function can be given only in a cell.",
     "reuse=": "Run the candidates again, together.",
     "lab.get_production(": "Choose the baseline that is in production.",
