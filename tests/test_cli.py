@@ -504,3 +504,14 @@ def test_notebooks_name_the_missing_extra(cli, bundle, monkeypatch):
     monkeypatch.setitem(sys.modules, "jupyterlab", None)
     assert "[notebook]" in cli("notebooks", 2).err
     assert Path("notebooks/a.ipynb").exists()
+
+
+def test_a_candidate_is_given_tools_and_a_schema_from_files(cli, lab):
+    schema = {"type": "object", "properties": {"city": {"type": "string"}}}
+    tools = [{"name": "weather", "parameters": schema}]
+    Path("schema.json").write_text(json.dumps(schema))
+    Path("tools.json").write_text(json.dumps(tools))
+    cli("endpoint create --name gpu --url http://127.0.0.1:8000/v1 --price 0")
+    cli("candidate create --name a --model m@gpu --tools tools.json --schema schema.json")
+    assert lab.get_candidate("a").form() == ek.Candidate("m@gpu", name="a", tools=tools, schema=schema).form()
+    assert "does not exist" in cli("candidate create --name b --model m@gpu --tools none.json", 2).err

@@ -205,7 +205,7 @@ def test_a_local_vision_model_answers_by_the_image(lab):
         assert case["expected"] in output.lower()
 
 
-def test_a_checker_sees_the_images_of_a_gold_set_or_is_refused(served, provider):
+def test_a_checker_sees_the_images_of_a_gold_set_or_is_refused(served, provider, tmp_path):
     provider.models["eye"] = looking
     sample = served.run(colours(served, "red", "blue"), ["eye@free"], graders=ek.Exact()).sample_for_labels(2)
     for item, label in zip(sample.items["id"], ["pass", "fail"], strict=True):
@@ -213,9 +213,38 @@ def test_a_checker_sees_the_images_of_a_gold_set_or_is_refused(served, provider)
     judge = ek.Judge("eye@free", "It is right.")
     served.meta_evaluate(served.add_gold("seen", sample), judge)
     assert [len(sent_images(seen)) for seen in provider.seen] == [1] * 4
-    served.add_gold("paths", [{"input": "?", "output": "red", "image": "red.png", "label": "pass"}])
+    record = ek.Lab(tmp_path / "other").add_dataset("a", [{"input": "?", "image": noise(8)}]).cases["images"][0][0]
+    served.add_gold("hashes", [{"input": "?", "output": "red", "images": [dict(record)], "label": "pass"}])
     with pytest.raises(ek.InputError, match="no checker could see them"):
-        served.meta_evaluate("paths", judge)
+        served.meta_evaluate("hashes", judge)
+
+
+def test_a_gold_set_keeps_its_images_until_it_is_deleted(served, provider, tmp_path):
+    def kept():
+        return served._store.tuples("SELECT count(*) FROM files")[0][0]
+
+    provider.models["eye"] = looking
+    sample = served.run(colours(served, "red"), ["eye@free"], graders=ek.Exact()).sample_for_labels(1)
+    sample.label(sample.items["id"][0], label="pass")
+    served.add_gold("red", sample)
+    served.delete_dataset("colours", confirm="delete")
+    (file := tmp_path / "a.png").write_bytes(picture("blue"))
+    (table := tmp_path / "gold.csv").write_text("input,output,image,label\n?,blue,a.png,pass\n")
+    served.add_gold("blue", ek.Lab(tmp_path / "other").add_gold("blue", table))
+    file.unlink()
+    with pytest.raises(ek.InputError, match="In the item '1', there is no image at"):
+        served.add_gold("lost", table)
+    for name, left in (("red", 1), ("blue", 0)):
+        served.meta_evaluate(name, ek.Judge("eye@free", "It is right."))
+        assert sent_images(provider.seen[-1]) == [picture(name)]
+        served.delete_gold(name, confirm="delete")
+        assert kept() == left
+
+
+def test_a_path_in_an_image_url_part_is_named(lab):
+    part = {"type": "image_url", "image_url": {"url": "red.png"}}
+    with pytest.raises(ek.InputError, match=r"red\.png.*must be a data: URL; put a file's path in an 'images' column"):
+        lab.add_dataset("paths", [{"input": [{"role": "user", "content": [part]}]}])
 
 
 @pytest.mark.parametrize("protocol", ["openai", "anthropic"])

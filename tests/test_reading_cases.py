@@ -286,3 +286,19 @@ def test_a_sheet_and_its_csv_copy_are_one_dataset_with_extra_numbers_too(lab, tm
     frame.to_excel(tmp_path / "a.xlsx", index=False)
     frame.to_csv(tmp_path / "a.csv", index=False)
     assert lab.add_dataset("a", tmp_path / "a.xlsx") == lab.add_dataset("a", tmp_path / "a.csv")
+
+
+def test_cases_written_by_to_csv_are_read_back(lab, tmp_path):
+    chat = {
+        "input": [{"role": "system", "content": "Don't guess."}, {"role": "user", "content": 'Say "hi"\nnow'}],
+        "tools": [{"name": "greet", "strict": True, "parameters": {"type": "object", "properties": {}}}],
+        "expected_calls": [{"name": "greet", "arguments": {"who": None}}],
+        "turns": ["What's next?", "Bye"],
+        "tags": ["a", "b"],
+        "grader": {"type": "exact"},
+    }
+    dataset = lab.add_dataset("first", [chat | {"expected": "hi"}, {"input": "['a', 'b']", "expected": "['b', 'a']"}])
+    dataset.cases.to_csv(file := tmp_path / "cases.csv", index=False)
+    assert lab.add_dataset("again", file).hash == dataset.hash
+    with pytest.raises(ek.InputError, match="is not valid JSON"):
+        lab.add_dataset("numpy", [{"input": "?", "tags": "['a' 'b']"}])

@@ -57,8 +57,8 @@ def plan_checkers(store: Store, gold_id: int, checkers: Any, planning: Planning)
         by_path = any(looks_like_image(row.get(column)) for column in ("image", "images")) and not images_in(row)
         if by_path or not files.attach_kept_images(store, row):
             raise InputError(
-                f"The item {row['id']!r} of {name!r} has images that are in none of this lab's datasets, so no checker "
-                "could see them. Add its cases as a dataset, run on that, and label run.sample_for_labels(n)."
+                f"The item {row['id']!r} of {name!r} has images that this lab does not hold, so no checker "
+                "could see them. Add the gold set again, with their paths in an `images` column."
             )
         shown = {column: cell for column, cell in row.items() if column not in _WITHHELD}
         if reads_rules:

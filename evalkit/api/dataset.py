@@ -52,7 +52,10 @@ class Dataset(Displayed):
 
     @property
     def cases(self) -> pd.DataFrame:
-        """Every case, with its `case_id`, its `input` and the other columns."""
+        """Every case, with its `case_id`, its `input` and the other columns.
+
+        `to_csv` turns a list or dict in `expected` into text. `to_json(orient="records")` keeps it.
+        """
         return self.head(-1)
 
     def head(self, n: int = 5) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """What people label, as users hold it: a stored gold set, and the random sample of a run that corrects its judge."""
 
+import os
 import sqlite3
 from functools import cached_property
 from pathlib import Path
@@ -16,10 +17,11 @@ from evalkit.core.spec import check_text, takes_known_options
 from evalkit.display.plots import draw
 from evalkit.display.view import View
 from evalkit.engine.results import StoredRun
+from evalkit.readers.case_images import read_item_images
 from evalkit.readers.formats.cells import brief
 from evalkit.readers.gold import COLUMNS, as_draft, as_ratings, judgement_of, read_outputs, rows_of
 from evalkit.reports.judgements import gold_plots, gold_report
-from evalkit.store import labels
+from evalkit.store import files, labels
 from evalkit.store.database import Row, Store
 from evalkit.store.labels import Judgements
 
@@ -28,6 +30,7 @@ class GoldSet(Labelling):
     """One version of a named set of outputs, with what people made of them: the answer key for measuring a checker.
 
     It comes from `lab.add_gold` or `lab.get_gold`. A draft takes labels, and a sealed one never changes.
+    Its `images`, by path or as bytes, are copied into the lab.
     A draft with a `system` column is shuffled for labelling, and ids made from a system's name are replaced.
 
     Attributes:
@@ -233,6 +236,10 @@ def add_gold(store: Store, name: str, source: Any, *, draft: bool, sheet: str | 
         frame = read_outputs(source, sheet, draft=draft)
         read_as, corrects = frame.attrs["read_as"], None
     rows = rows_of(as_draft(frame) if draft else frame)
+    if isinstance(source, GoldSet):  # perhaps another lab's
+        for row in rows:
+            files.attach_kept_images(source._store, row)
+    read_item_images(rows, Path(source).expanduser().parent if isinstance(source, str | os.PathLike) else None)
     if not draft and not any(map(judgement_of, rows)):
         raise InputError(
             f"No item of {name!r} has a score, a label or errors; a grader's results do not count. "

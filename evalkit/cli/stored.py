@@ -8,6 +8,7 @@ from evalkit.cli.commands import Access, Commands, OneOf, Option, json_value
 from evalkit.cli.terminal import Outcome, confirm, described
 lazy from evalkit.api.lab import Lab
 lazy from evalkit.candidates.candidate import read_workflow
+lazy from evalkit.readers.formats.json_yaml import load_document
 lazy from evalkit.store import named
 
 commands = Commands()
@@ -149,12 +150,16 @@ def create_workflow(lab: Lab, name: str, file: str) -> dict[str, Any]:
     Option("--max-tokens", "N", "The longest reply.", type=int),
     Option("--temperature", "T", "The sampling temperature.", type=float),
     Option("--params", "JSON", "Other fields of the request.", type=json_value),
+    Option("--tools", "FILE", "A JSON or YAML list of the tools to offer."),
+    Option("--schema", "FILE", "The JSON Schema that replies must keep to."),
 )
 def create_candidate(
     lab: Lab, name: str, model: Any = None, workflow_id: Any = None, workflow: Any = None, **settings: Any
 ) -> dict[str, Any]:
     if model is None:
         model = lab.get_workflow(workflow_id) if workflow is None else read_workflow(workflow)
+    for setting in settings.keys() & {"tools", "schema"}:
+        settings[setting] = load_document(settings[setting])
     lab.add_candidate(name, model, **settings)
     return show_saved("candidate", lab, name)
 

@@ -168,6 +168,11 @@ def _read_message(given: Any, where: str, number: int, *, to_send: bool) -> Mess
         sources = [inline_image(part) for part in content]
         images = [*images, *(read_image(source) for source in sources if source)]
         content = [part for part, source in zip(content, sources, strict=True) if not source]
+        if linked := [part for part in content if isinstance(part, dict) and "image_url" in part]:
+            raise InputError(
+                f"{where} has the image_url {linked[0]['image_url']!r:.80}, which must be a data: URL; "
+                "put a file's path in an 'images' column"
+            )
     if images and role != "user":
         raise InputError(f"{where} has images, which only a user's message can")
     if isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):

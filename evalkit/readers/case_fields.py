@@ -10,7 +10,7 @@ from evalkit.readers.formats.cells import as_list, as_text, brief, is_blank, par
 from evalkit.readers.formats.files import split_lines
 
 _BULLET = re.compile(r"\s*(?:[-*•–]|\d{1,2}[.)])\s+")
-_JSON_START = re.compile(r'\s*(?:\[\s*["{\]]|\{\s*")')
+_JSON_START = re.compile(r"""\s*(?:\[\s*["'{\]]|\{\s*["'])""")
 _RULE_FIELDS = ("id", "text", "rule", "tags", "tag", "grader")
 
 
@@ -96,7 +96,7 @@ def read_calls(cell: Any) -> list[dict[str, Any]]:
 
 
 def _parsed(cell: Any) -> Any:
-    return parse_json(cell) if isinstance(cell, str) and re.match(r"""\s*(\[\s*["'{\]]|\{\s*["'])""", cell) else cell
+    return parse_json(cell) if isinstance(cell, str) and _JSON_START.match(cell) else cell
 
 
 def _rule(item: Any, default_id: str) -> dict[str, Any]:

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Collection
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from evalkit.core.image import Image, is_image, read_images
+from evalkit.core.errors import InputError
+from evalkit.core.image import Image, images_in, is_image, read_images
 from evalkit.readers.formats.cells import as_list, is_blank, parse_json
 from evalkit.readers.formats.files import split_lines
-from evalkit.readers.formats.table import Table, fold
+from evalkit.readers.formats.table import Row, Table, fold
 
 _NAMED_LIKE_ONE = re.compile(r"images?(paths?|files?|urls?)?#?\d{0,4}")
 _PICTURE = re.compile(r"^data:image/|\.(png|jpe?g|gif|webp|bmp|tiff?|heic|avif|svg)\b", re.IGNORECASE)
@@ -38,6 +40,17 @@ def looks_like_image(cell: Any) -> bool:
 
 def _holds_image(cell: Any) -> bool:
     return any(is_image(each) or (isinstance(each, dict) and is_image(each.get("bytes"))) for each in as_list(cell))
+
+
+def read_item_images(items: list[Row], folder: Path | None) -> None:
+    """Puts a gold set's images under `images`, in place of their paths."""
+    names = [name for name in dict.fromkeys(chain(*items)) if _NAMED_LIKE_ONE.fullmatch(fold(name))]
+    for item in items:
+        if not images_in(item) and (own := [name for name in names if looks_like_image(item.get(name))]):
+            try:
+                item["images"] = read_image_cell([cell for name in own for cell in as_list(item.pop(name))], folder)
+            except InputError as error:
+                raise InputError(f"In the item {item['id']!r}, {error}.") from None
 
 
 def read_image_cell(cell: Any, folder: Path | None) -> list[Image] | None:

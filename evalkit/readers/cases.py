@@ -190,7 +190,7 @@ def _list_in_cell(cell: str, part: str, name: str) -> Any:
     try:
         if name in ("references", "answers"):
             return parse_json(cell)
-        if part == "input" and '"role"' in cell:
+        if part == "input" and re.search("[\"']role[\"']", cell):
             messages = parse_json(cell)
             if isinstance(messages, list) and all(
                 isinstance(each, dict) and each.get("role") in ROLES for each in messages

@@ -1,4 +1,4 @@
-"""Files frozen with a dataset. Each content is kept once, and goes with the last dataset that has it."""
+"""Files frozen with a dataset or a gold set. Each content is kept once, and goes with the last that has it."""
 
 import hashlib
 import sqlite3
@@ -47,10 +47,20 @@ def _holders(case: Row) -> list[Row]:
     return [case, *(message for message in messages if isinstance(message, dict))]
 
 
+def _images(cases: Iterable[Row]) -> dict[str, Image]:
+    return {image["sha256"]: image for case in cases for holder in _holders(case) for image in images_in(holder)}
+
+
 def image_files(cases: Iterable[Row]) -> Iterator[tuple[str, bytes]]:
     """Each image of the cases once, to `keep`. Its name is its hash."""
-    images = {image["sha256"]: image for case in cases for holder in _holders(case) for image in images_in(holder)}
-    return ((digest, image.content) for digest, image in images.items())
+    return ((digest, image.content) for digest, image in _images(cases).items())
+
+
+def keep_gold_images(connection: sqlite3.Connection, gold: int, items: Iterable[Row]) -> None:
+    for digest, image in _images(items).items():
+        if isinstance(image, Image):  # an exported item has only the hash, of a file that the lab may hold
+            connection.execute("INSERT OR IGNORE INTO files (hash, content) VALUES (?, ?)", (digest, image.content))
+        connection.execute("INSERT OR IGNORE INTO gold_files (hash, gold) VALUES (?, ?)", (digest, gold))
 
 
 def attach_images(store: Store, case: Row) -> None:
@@ -61,9 +71,8 @@ def attach_images(store: Store, case: Row) -> None:
 
 
 def attach_kept_images(store: Store, item: Row) -> bool:
-    """The same for a gold set's item, whose images are a dataset's. False if the lab lacks any."""
-    images = [image for holder in _holders(item) for image in images_in(holder)]
-    if not all(has(store, image["sha256"]) for image in images):
+    """The same for a gold set's item. False if the lab lacks any."""
+    if not all(has(store, digest) for digest in _images([item])):
         return False
     attach_images(store, item)
     return True

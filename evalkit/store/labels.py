@@ -9,7 +9,7 @@ import pandas as pd
 from evalkit.core.errors import InputError, not_found
 from evalkit.core.spec import Form, to_json
 from evalkit.readers.gold import JUDGEMENTS, judgement_of, with_earlier_labels
-from evalkit.store import named
+from evalkit.store import files, named
 from evalkit.store.database import Row, Store, now
 from evalkit.store.datasets import content_hash
 
@@ -48,6 +48,7 @@ def add_gold(store: Store, name: str, rows: Sequence[Row], read_as: str, *, draf
         if draft and versions and not corrects:
             rows = with_earlier_labels(rows, ratings(store, versions[-1][1]))
         _fill(connection, gold, rows, seal=not draft)
+        files.keep_gold_images(connection, gold, rows)
         return int(gold)
 
 

@@ -108,10 +108,17 @@ _SECOND = (
         dataset INTEGER NOT NULL, name TEXT NOT NULL, hash TEXT NOT NULL, PRIMARY KEY (dataset, name, hash)
     ) WITHOUT ROWID""",
     "CREATE INDEX datasets_of_a_file ON dataset_files (hash)",
+    "CREATE TABLE gold_files (hash TEXT NOT NULL, gold INTEGER NOT NULL, PRIMARY KEY (hash, gold)) WITHOUT ROWID",
+    "CREATE VIEW used_files AS SELECT hash FROM dataset_files UNION ALL SELECT hash FROM gold_files",
     """CREATE TRIGGER files_go_with_their_dataset AFTER DELETE ON datasets
        BEGIN DELETE FROM dataset_files WHERE dataset = OLD.id; END""",
     """CREATE TRIGGER unused_files_go AFTER DELETE ON dataset_files
-       WHEN NOT EXISTS (SELECT 1 FROM dataset_files WHERE hash = OLD.hash)
+       WHEN NOT EXISTS (SELECT 1 FROM used_files WHERE hash = OLD.hash)
+       BEGIN DELETE FROM files WHERE hash = OLD.hash; END""",
+    """CREATE TRIGGER files_go_with_their_gold AFTER DELETE ON golds
+       BEGIN DELETE FROM gold_files WHERE gold = OLD.id; END""",
+    """CREATE TRIGGER unused_gold_files_go AFTER DELETE ON gold_files
+       WHEN NOT EXISTS (SELECT 1 FROM used_files WHERE hash = OLD.hash)
        BEGIN DELETE FROM files WHERE hash = OLD.hash; END""",
     # As JSON. A request keeps only its own reply, so that storage grows with a conversation's length.
     "ALTER TABLE outputs ADD COLUMN data TEXT",

@@ -156,7 +156,8 @@ class Numbers(VariantCheck):
     Separators, magnitudes, months, times of day and numbers in words are read by CLDR's rules for the case's
     `source_lang` and `target_lang`, in any digits. Converted units fail. A text with no language may be read as any
     of 16 common ones, so an output's `1.250` passes for both values. Where they disagree on a source, it is read as
-    English, unless the target is English.
+    English, unless the target is English. Two months that are both in words are not compared, since "may" and "mar"
+    are other words too: `Jan 3` passes as `3. Februar`.
 
     | English | Passes | Fails |
     |---|---|---|

@@ -1,10 +1,12 @@
 """Cells as plain JSON values, as text and as numbers."""
 
+import ast
 import json
 import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import PurePath
@@ -101,7 +103,7 @@ JSON_DECODER = json.JSONDecoder(strict=False, object_pairs_hook=unique_keys)
 
 
 def parse_json(text: str) -> Any:
-    """JSON that a cell holds, as plain values."""
+    """JSON that a cell holds, or a list or dict as pandas writes one to a CSV file, as plain values."""
     try:
         return plain(JSON_DECODER.decode(text))
     except RepeatedKey:
@@ -109,6 +111,10 @@ def parse_json(text: str) -> Any:
     except RecursionError:
         raise InputError(TOO_DEEP) from None
     except ValueError as error:
+        with suppress(SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+            value = ast.literal_eval(text)
+            if repr(value) == text:  # not numpy's ['a' 'b'], which Python reads as ['ab']
+                return plain(value)
         raise InputError(f"{brief(text)} is not valid JSON ({error})") from None
 
 
