@@ -104,7 +104,7 @@ def verdicts_in(results: pd.DataFrame, grader: GraderRecord, pairs: bool) -> pd.
     if grader.form["type"] == Rules.type:
         verdicts["rule_labels"] = results["detail"].map(_judged_rules)
     if pairs and grader.form["type"] == "pairwise":
-        verdicts["label"] = scores.map(lambda score: "1" if score > 0.5 else "2" if score < 0.5 else "tie")
+        verdicts["label"] = scores.map(_preferred)
         verdicts["passed"] = None
     elif pairs:  # passing one output says nothing of which of two is better
         verdicts["passed"] = None
@@ -250,9 +250,16 @@ def _read_verdicts(name: str, source: Any, ratings: pd.DataFrame) -> pd.DataFram
     return pd.concat([frame[["id", "scored", *JUDGEMENTS]].rename(columns=_AS_CHECKER), reason], axis=1)
 
 
+def _preferred(score: float) -> str:
+    if score > 0.5:
+        return "1"
+    return "2" if score < 0.5 else "tie"
+
+
 def _joined(gold: pd.DataFrame, verdicts: pd.DataFrame, positive: str | None) -> pd.DataFrame:
     """Where people used two words of their own, a checker's pass is the `positive` one."""
-    words, chosen = set(gold["label"].dropna()), None if positive is None else as_label(positive)
+    words = set(gold["label"].dropna())
+    chosen = None if positive is None else as_label(positive)
     if len(words) == 2 and chosen in words and words.isdisjoint(PASS_OR_FAIL):
         spelt = {"true": chosen, "false": (words - {chosen}).pop()}
         verdicts = verdicts.assign(checker_label=verdicts["checker_label"].map(lambda word: spelt.get(word, word)))

@@ -12,7 +12,7 @@ lazy from matplotlib.axes import Axes
 from evalkit.agreement.labelling import Labelling, blind_id, shown_id
 from evalkit.agreement.samples import Scale, draw_outputs
 from evalkit.core.errors import InputError
-from evalkit.core.files import FilePath
+from evalkit.core.files import FilePath, expanded
 from evalkit.core.spec import check_text, takes_known_options
 from evalkit.display.plots import draw
 from evalkit.display.view import View
@@ -239,7 +239,7 @@ def add_gold(store: Store, name: str, source: Any, *, draft: bool, sheet: str | 
     if isinstance(source, GoldSet):  # perhaps another lab's
         for row in rows:
             files.attach_kept_images(source._store, row)
-    read_item_images(rows, Path(source).expanduser().parent if isinstance(source, str | os.PathLike) else None)
+    read_item_images(rows, expanded(source).parent if isinstance(source, str | os.PathLike) else None)
     if not draft and not any(map(judgement_of, rows)):
         raise InputError(
             f"No item of {name!r} has a score, a label or errors; a grader's results do not count. "

@@ -29,7 +29,8 @@ def column(text: str) -> tuple[str, str]:
 def price(text: str) -> Any:
     if text.lstrip().startswith("{"):
         return json_value(text)
-    rates, parts = [float(rate) for rate in text.split(",")], ("input", "output", "cached_input", "cache_write")
+    rates = [float(rate) for rate in text.split(",")]
+    parts = ("input", "output", "cached_input", "cache_write")
     decimal_comma = text.startswith("0,") and "." not in text and any(rates)
     if decimal_comma or (rates != [0] and not 2 <= len(rates) <= len(parts)):
         raise ArgumentTypeError(f"{text!r} must be the input and output price, such as 0.20,0.80, or 0 for free.")

@@ -58,9 +58,7 @@ def _draft(target: Path, data: bytes, cleanup: ExitStack) -> Path:
     draft = target.with_name(f".{token_hex(8)}.part")
     draft.touch()
     cleanup.callback(draft.unlink, missing_ok=True)
-    if target.exists():
-        shutil.copymode(
-            target, draft
-        )  # before the content, so that a private file stays so and a read-only one refuses
+    if target.exists():  # before the content, so that a private file stays so and a read-only one refuses
+        shutil.copymode(target, draft)
     draft.write_bytes(data)
     return draft

@@ -52,7 +52,9 @@ def storable_json(value: Any) -> Any:
 
 def listed(given: Any) -> list[Any]:
     """One thing or several, as a list."""
-    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+    if given is None:
+        return []
+    return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def to_form(definition: Any) -> Form:

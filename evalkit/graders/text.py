@@ -10,7 +10,8 @@ import regex
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError
 from evalkit.core.grade import Grade
-from evalkit.core.spec import check_switch, check_text, listed, to_json
+from evalkit.core.spec import check_switch, check_text, listed
+from evalkit.core.template import as_filling
 from evalkit.graders.base import Grader, Ungradable
 from evalkit.graders.matching import composed, difference, same_text, spellings, strict_json
 
@@ -43,7 +44,7 @@ class Patterns:
 def references(case: Case, own: Any = None) -> list[str]:
     """The grader's own references, or else the case's, as text."""
     given = case.references if own is None else listed(own)
-    texts = [each if isinstance(each, str) else to_json(each) for each in given if each is not None]
+    texts = [as_filling(each) for each in given if each is not None]
     if not texts:
         raise Ungradable("the case has no reference in 'expected'")
     return texts

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from evalkit.core.errors import InputError
-from evalkit.core.files import expanded
+from evalkit.core.files import FilePath, expanded
 from evalkit.readers.case_images import image_columns
 from evalkit.readers.formats.any_format import TABLE_SUFFIXES, read_table
 from evalkit.readers.formats.cells import is_blank
 from evalkit.readers.formats.delimited import read_delimited
-from evalkit.readers.formats.files import StrPath, decode, open_bytes, read_bytes, split_lines, suffix_of, without_fence
+from evalkit.readers.formats.files import decode, open_bytes, read_bytes, split_lines, suffix_of, without_fence
 from evalkit.readers.formats.json_yaml import YAML_SUFFIXES, from_document, load_document
 from evalkit.readers.formats.table import Row, Table, count_known, from_records
 lazy from evalkit.readers import documents, promptfoo
@@ -115,7 +115,7 @@ class SourceReader:
         return count_known(names, self.known) > 1
 
 
-def _paths(source: Any) -> Sequence[StrPath]:
+def _paths(source: Any) -> Sequence[FilePath]:
     """The files that the source names. A list of other strings is a list of inputs."""
     if isinstance(source, str | os.PathLike):
         return [source]

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from evalkit.core.errors import InputError
+from evalkit.core.files import FilePath
 from evalkit.readers.formats.cells import as_text, brief, parse_json
-from evalkit.readers.formats.files import StrPath, open_bytes, read_text, split_lines
+from evalkit.readers.formats.files import open_bytes, read_text, split_lines
 from evalkit.readers.formats.table import Row
 
 Mark = dict[str, Any]
@@ -118,7 +119,7 @@ def add_references(rows: Iterable[Row]) -> None:
                     row["expected"] = reference["output"]
 
 
-def score_file_rows(path: StrPath) -> list[Row] | None:
+def score_file_rows(path: FilePath) -> list[Row] | None:
     """The rated rows of an `avg_seg_scores` file, which mixes tabs and spaces. None for any other file."""
     with open_bytes(path) as stream:
         if stream.readline(200).decode("utf-8-sig", "replace").split()[:3] != SCORE_FILE_COLUMNS:

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from evalkit.core.errors import InputError, refusal
+from evalkit.core.files import FilePath
 from evalkit.core.message import read_messages, without_native
 from evalkit.core.output import Output
 from evalkit.readers.formats.any_format import TABLE_SUFFIXES, read_table
 from evalkit.readers.formats.cells import as_text, brief, is_blank, parse_json, plain
-from evalkit.readers.formats.files import StrPath, read_text, split_lines, suffix_of
+from evalkit.readers.formats.files import read_text, split_lines, suffix_of
 from evalkit.readers.formats.table import Row, Synonyms, Table, names_in
 lazy from evalkit.readers import documents
 lazy from evalkit.readers.documents.subtitles import Cue, paired_by_time
@@ -49,7 +50,7 @@ def read_takes(source: Any, case_ids: list[str], times: Sequence[tuple[Any, Any]
     return [_in_order(items, case_ids, "the list")]
 
 
-def _from_document(path: StrPath, case_ids: list[str], times: Sequence[tuple[Any, Any]]) -> list[Output]:
+def _from_document(path: FilePath, case_ids: list[str], times: Sequence[tuple[Any, Any]]) -> list[Output]:
     rows, name = documents.read_document(documents.load(path)), Path(path).name
     if suffix_of(path) == ".srt" and times and all(start and end for start, end in times):
         return _by_time(rows, times, name)

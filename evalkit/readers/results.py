@@ -189,10 +189,10 @@ def _read_scores(table: Table, default_candidate: str) -> list[Row]:
         if status is None
     ]
     rows = []
+    role = "grader" if "candidate" in cells else "candidate"  # what the columns of a wide table are
     for name, (scores, unread) in columns.items():
         faults += [(index, f"under {name!r}, {why}") for index, why in unread.items() if statuses[index] == SCORED]
-        # Beside a candidate column, the columns of a wide table are graders.
-        label = {} if name == "score" else {"grader" if "candidate" in cells else "candidate": name}
+        label = {} if name == "score" else {role: name}
         for row, score, status in zip(shared, scores, statuses, strict=True):
             status = NOT_RUN if status == SCORED and score is None else status
             rows.append({"candidate": default_candidate, **row, **label, "status": status, "score": score})

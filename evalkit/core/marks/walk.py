@@ -231,8 +231,10 @@ class Walk:
                 self.add(f"{name}.{key}", value, None if is_code else holder)
 
     def _items(self, value: Any, name: str) -> object:
-        is_mapping, is_set = isinstance(value, Mapping), isinstance(value, set | frozenset)
-        items = list(value.items()) if is_mapping else sorted(value, key=repr) if is_set else list(value)
+        is_mapping = isinstance(value, Mapping)
+        items = list(value.items() if is_mapping else value)
+        if isinstance(value, set | frozenset):
+            items.sort(key=repr)
         if len(items) > _MANY:
             size, items = len(items), items[self._allowance.rows(len(items))]
             quick = self._allowance.plain(items)

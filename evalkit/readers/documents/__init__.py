@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from evalkit.core.errors import InputError
+from evalkit.core.files import FilePath
 from evalkit.readers.documents import tmx
 from evalkit.readers.documents.docx import Docx
 from evalkit.readers.documents.markdown import Markdown
@@ -15,7 +16,7 @@ from evalkit.readers.documents.po import Catalogue
 from evalkit.readers.documents.segment import Document, Segment, differ, has_text, split_sentences
 from evalkit.readers.documents.subtitles import Subtitles
 from evalkit.readers.documents.xliff import Xliff
-from evalkit.readers.formats.files import StrPath, read_bytes, suffix_of
+from evalkit.readers.formats.files import read_bytes, suffix_of
 
 
 class Walk(Protocol):
@@ -41,11 +42,11 @@ WRITABLE = _BILINGUAL | _RUNNING_TEXT
 SUFFIXES = frozenset([*WRITABLE, ".tmx"])
 
 
-def is_bilingual(path: StrPath) -> bool:
+def is_bilingual(path: FilePath) -> bool:
     return suffix_of(path) not in _RUNNING_TEXT
 
 
-def load(path: StrPath, source_lang: str | None = None, target_lang: str | None = None) -> Document:
+def load(path: FilePath, source_lang: str | None = None, target_lang: str | None = None) -> Document:
     return Document(Path(path).name.removesuffix(".gz"), read_bytes(path), source_lang, target_lang)
 
 

@@ -17,7 +17,8 @@ def read(document: Document) -> Iterator[Segment]:
         return
     source_lang, target_lang = _pair(document, root, [language for language, _ in counts.most_common()])
     for number, (unit, variants) in enumerate(units, 1):
-        source, target = variants.get(source_lang), variants.get(target_lang) if target_lang else None
+        source = variants.get(source_lang)
+        target = variants.get(target_lang) if target_lang else None
         if source is not None:
             yield Segment(
                 unit.get("tuid") or str(number),

@@ -72,7 +72,8 @@ def _target(parent: Element, after: Element, language: str | None) -> Element:
         target.attrib.update({name: value for name, value in after.items() if name.endswith("}space")})
         after.addnext(target)
         previous = after.getprevious()
-        target.tail, after.tail = after.tail, parent.text if previous is None else previous.tail
+        target.tail = after.tail
+        after.tail = parent.text if previous is None else previous.tail
     if language and target.get(XML_LANG):
         _state_language(target, XML_LANG, language)
     return target
@@ -80,7 +81,8 @@ def _target(parent: Element, after: Element, language: str | None) -> Element:
 
 def _segment_like(source: Element, target: Element) -> list[Element]:
     """The target's mark for each segment of the source. If any is lacking, the target takes the source's frame."""
-    marks, wanted = dict(marked_segments(target)), [mid for mid, _ in marked_segments(source)]
+    marks = dict(marked_segments(target))
+    wanted = [mid for mid, _ in marked_segments(source)]
     if not marks.keys() >= set(wanted):
         frame = deepcopy(source)
         for mid, mark in marked_segments(frame):

@@ -8,9 +8,10 @@ from typing import Any
 lazy from pyarrow.parquet import ParquetFile
 
 from evalkit.core.errors import EvalkitError, InputError
+from evalkit.core.files import FilePath
 from evalkit.readers.formats.delimited import read_delimited
 from evalkit.readers.formats.excel import read_excel
-from evalkit.readers.formats.files import StrPath, open_bytes, open_text, suffix_of
+from evalkit.readers.formats.files import open_bytes, open_text, suffix_of
 from evalkit.readers.formats.json_yaml import YAML_SUFFIXES, from_document, load_document, read_json
 from evalkit.readers.formats.table import Table, fold, from_records
 
@@ -44,7 +45,7 @@ def read_table(source: Any, *, known: Collection[str] = (), sheet: str | int | N
     return from_records(enumerate(source, 1), known, name=f"the {kind}", read_as=f"a {kind}")
 
 
-def _read_file(path: StrPath, known: Collection[str], sheet: str | int | None) -> Table:
+def _read_file(path: FilePath, known: Collection[str], sheet: str | int | None) -> Table:
     name, suffix = Path(path).name, suffix_of(path)
     with open_bytes(path) as binary:
         magic = binary.read(4)

@@ -39,7 +39,9 @@ def plain(value: Any, depth: int = 0) -> Any:
     if isinstance(value, int):
         return int(value) if -(2**63) <= value < 2**63 else str(Decimal(value))
     if isinstance(value, float):
-        return float(value) if math.isfinite(value) else None if math.isnan(value) else str(value)
+        if math.isfinite(value):
+            return float(value)
+        return None if math.isnan(value) else str(value)
     if depth >= MOST_DEPTH:
         raise InputError(TOO_DEEP)
     if isinstance(value, list | tuple):
@@ -94,7 +96,7 @@ def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Parsers keep the last of a repeated key, which would drop a question or case that was copied but not renamed."""
     fields = dict(pairs)
     if len(fields) < len(pairs):
-        twice = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        [(twice, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise RepeatedKey(f"an object has the key {brief(twice)} twice; rename or remove one")
     return fields
 

@@ -14,8 +14,7 @@ from zipfile import ZipFile
 lazy import chardet
 
 from evalkit.core.errors import InputError
-
-StrPath = str | os.PathLike[str]
+from evalkit.core.files import FilePath, expanded
 
 MOST_BYTES = 4 * 10**9
 
@@ -28,14 +27,14 @@ _ENCODINGS = (
 )
 
 
-def suffix_of(path: StrPath) -> str:
+def suffix_of(path: FilePath) -> str:
     """The suffix that tells the format: `.csv` for `Cases.CSV.gz`."""
     return Path(os.fspath(path).lower().removesuffix(".gz")).suffix
 
 
-def open_bytes(path: StrPath) -> BinaryIO:
+def open_bytes(path: FilePath) -> BinaryIO:
     """The file's content, unpacked if it is gzip, once it is known to be whole and within the size limit."""
-    file = Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises on a name like "~$cases.xlsx"
+    file = expanded(path)
     try:
         if not file.is_file():
             fault = "is not a file" if file.exists() else f"does not exist (looked from {Path.cwd()})"
@@ -60,12 +59,12 @@ def check_archive(archive: ZipFile, name: str) -> None:
         raise InputError(f"{name} unpacks to more than the limit of {MOST_BYTES / 1e9:g} GB. Split it.")
 
 
-def read_bytes(path: StrPath) -> bytes:
+def read_bytes(path: FilePath) -> bytes:
     with open_bytes(path) as stream:
         return stream.read()
 
 
-def read_text(path: StrPath) -> str:
+def read_text(path: FilePath) -> str:
     return decode(read_bytes(path), Path(path).name)[0]
 
 
@@ -79,7 +78,7 @@ def decode(data: bytes, name: str) -> tuple[str, str]:
 
 
 @contextmanager
-def open_text(path: StrPath) -> Iterator[TextIO]:
+def open_text(path: FilePath) -> Iterator[TextIO]:
     """The file as a stream of lines that keep their own line ends, so that a large one is never in memory twice."""
     encoding = _encoding_of(read_bytes(path), Path(path).name)
     try:

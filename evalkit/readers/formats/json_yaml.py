@@ -9,8 +9,9 @@ from typing import Any, TextIO
 lazy import yaml
 
 from evalkit.core.errors import InputError
+from evalkit.core.files import FilePath
 from evalkit.readers.formats.cells import JSON_DECODER, MOST_DEPTH, TOO_DEEP, RepeatedKey, as_list, plain, unique_keys
-from evalkit.readers.formats.files import StrPath, open_text, read_text, suffix_of, without_fence
+from evalkit.readers.formats.files import open_text, read_text, suffix_of, without_fence
 from evalkit.readers.formats.table import Table, count_known, from_records
 
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -85,7 +86,7 @@ def _is_chat(record: Mapping[Any, list[Any]]) -> bool:
     return any(items and isinstance(items[0], Mapping) and "role" in items[0] for items in record.values())
 
 
-def load_document(path: StrPath) -> Any:
+def load_document(path: FilePath) -> Any:
     """What a JSON or YAML file holds; for JSON Lines, the list of its lines."""
     name = Path(path).name
     if suffix_of(path) in YAML_SUFFIXES:
@@ -95,7 +96,7 @@ def load_document(path: StrPath) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def _load_yaml(path: StrPath, name: str) -> Any:
+def _load_yaml(path: FilePath, name: str) -> Any:
     """Plain values under YAML 1.2's rules, so that `No`, `0042` and `1:30` stay text. No tag builds an object."""
     sizes: dict[int, int] = {}
 
