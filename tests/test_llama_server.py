@@ -11,7 +11,7 @@ from gguf_file import write_gguf
 from servers import serving
 
 import evalkit as ek
-from evalkit.gateway import http
+from evalkit.gateway import connection, http
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama-server")]
 
@@ -22,9 +22,9 @@ RUBRIC = "The answer names a city."
 
 def stream_everything(monkeypatch):
     """Gives a list that gains an item for each stream that is read."""
-    streams, read = [], http.read_stream
+    streams, read = [], connection.read_stream
     monkeypatch.setattr(http, "LONG_REPLY_TOKENS", 0)
-    monkeypatch.setattr(http, "read_stream", lambda *given: streams.append(given) or read(*given))
+    monkeypatch.setattr(connection, "read_stream", lambda *given: streams.append(given) or read(*given))
     return streams
 
 

@@ -23,7 +23,8 @@ from evalkit.core.output import Output
 from evalkit.core.spec import Form, check_number, from_json, storable, to_json
 from evalkit.gateway.exchange import Reply, Request
 from evalkit.gateway.reported import ReportedCosts
-from evalkit.gateway.session import Session, UserFunction
+from evalkit.gateway.session import Session
+from evalkit.gateway.user_function import UserFunction
 from evalkit.graders.judges.rules import rule_text
 
 

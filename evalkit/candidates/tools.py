@@ -14,7 +14,8 @@ from evalkit.core.message import Call, Message, tool_message
 from evalkit.core.schemas import read_tools
 from evalkit.core.spec import Form, listed, storable
 from evalkit.gateway.exchange import Halt, Reply
-from evalkit.gateway.session import Session, UserFunction
+from evalkit.gateway.session import Session
+from evalkit.gateway.user_function import UserFunction
 
 RUNS: Final = "runs"
 """In a tool's stored form: that it is a function."""

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
-import httpx2
+import httpx
 import orjson
 
-from evalkit.core import __version__
 from evalkit.core.spec import Form, storable_json
+from evalkit.gateway.connection import USER_AGENT, trusted
 from evalkit.gateway.endpoints import Model
 from evalkit.gateway.exchange import Fault, RequestFailed
 from evalkit.gateway.faults import failure_in, failure_of
@@ -54,10 +54,11 @@ class BatchApi(ABC):
     def __init__(self, model: Model) -> None:
         protocol = protocol_for(model)
         self._key = key_for(model.endpoint)
-        self._client = httpx2.AsyncClient(
+        self._client = httpx.AsyncClient(
             base_url=protocol.url().removesuffix(protocol.path),
-            headers={"User-Agent": f"evalkit/{__version__}", **protocol.headers(self._key)},
-            timeout=httpx2.Timeout(model.endpoint.timeout, connect=10),
+            headers=USER_AGENT | protocol.headers(self._key),
+            verify=trusted(),
+            timeout=httpx.Timeout(model.endpoint.timeout, connect=10),
         )
 
     @abstractmethod
@@ -79,9 +80,9 @@ class BatchApi(ABC):
         creates = method == "POST" and path == self.path
         try:
             response = await self._client.request(method, path, **options)
-        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             raise RequestFailed(f"{self._client.base_url} cannot be reached: {error}", Fault.UNREACHABLE) from None
-        except httpx2.HTTPError as error:
+        except httpx.HTTPError as error:
             broken = f"the connection broke ({type(error).__name__})"
             raise RequestFailed(broken, Fault.TRANSIENT, billed=creates) from None
         if response.is_success:

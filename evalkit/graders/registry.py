@@ -16,7 +16,8 @@ from evalkit.core.grade import Grade
 from evalkit.core.spec import Form, from_form, listed, to_json
 from evalkit.core.status import SCORED
 from evalkit.gateway.exchange import Foreseen
-from evalkit.gateway.session import Session, UserFunction
+from evalkit.gateway.session import Session
+from evalkit.gateway.user_function import UserFunction
 from evalkit.graders.base import Grader, Ungradable, graded
 lazy from evalkit.graders.calls import ToolCalls
 lazy from evalkit.graders.choice import Choice
