@@ -502,7 +502,7 @@ def test_notebooks_never_overwrite_edits(cli, bundle):
 
 def test_notebooks_name_the_missing_extra(cli, bundle, monkeypatch):
     monkeypatch.setitem(sys.modules, "jupyterlab", None)
-    assert "[notebook]" in cli("notebooks", 2).err
+    assert "pip install jupyterlab" in cli("notebooks", 2).err
     assert Path("notebooks/a.ipynb").exists()
 
 

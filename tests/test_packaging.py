@@ -147,4 +147,4 @@ def test_every_way_of_installing_does_the_main_job_with_no_extras(tmp_path):
     check_main_job(scripts, tmp_path / "editable", notebooks)
     installed = names(each["name"] for each in json.loads(pip("list", "--format=json")))
     assert not installed & {"torch", "transformers", "jupyterlab", "dask"}
-    assert 'pip install ".[local]"' in call(scripts / "evalkit", "demo", cwd=tmp_path, code=2).stderr
+    assert "pip install torch transformers" in call(scripts / "evalkit", "demo", cwd=tmp_path, code=2).stderr

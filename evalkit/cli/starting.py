@@ -65,7 +65,7 @@ def notebooks(folder: str = "notebooks", copy_only: bool = False, lab: str | Non
 
 def _open_jupyterlab(folder: Path) -> None:
     if not find_spec("jupyterlab"):
-        raise missing_extra("Opening them", "notebook")
+        raise missing_extra("Opening them", "notebook", "jupyterlab openai")
     # Ctrl-C reaches JupyterLab too, which asks before it stops its kernels.
     before = signal.signal(signal.SIGINT, lambda *_: None)
     try:

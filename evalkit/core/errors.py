@@ -50,5 +50,5 @@ def refusal(heading: str, faults: Sequence[str]) -> InputError:
     return InputError("\n".join([heading, *lines]))
 
 
-def missing_extra(need: str, extra: str) -> EvalkitError:
-    return EvalkitError(f'{need} needs the {extra!r} extra. In evalkit\'s folder, run: pip install ".[{extra}]"')
+def missing_extra(need: str, extra: str, packages: str) -> EvalkitError:
+    return EvalkitError(f"{need} needs the {extra!r} extra. Run: pip install {packages}")

@@ -34,7 +34,7 @@ _one_at_a_time = threading.Lock()  # a batch already uses every core, and tokeni
 
 def require_local() -> None:
     if not (find_spec("torch") and find_spec("transformers")):
-        raise missing_extra("A model @local", "local")
+        raise missing_extra("A model @local", "local", "torch transformers")
 
 
 class LocalModel:
