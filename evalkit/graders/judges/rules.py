@@ -8,7 +8,6 @@ from typing import Final
 from evalkit.core.case import Case
 from evalkit.core.errors import InputError
 from evalkit.core.grade import Grade
-from evalkit.core.rounding import contrasted
 from evalkit.core.spec import Form, check_switch, to_json
 from evalkit.core.status import EMPTY_CANDIDATE, EXEMPT, GRADER_ERROR, SCORED, UNREADABLE
 from evalkit.gateway.exchange import Foreseen, Request
@@ -180,8 +179,8 @@ class Rules(ModelGrader):
             if session.is_local(self.judge):
                 question = _QUESTION.format(output=conversation or output, rule=rules[0]["text"])
                 yes, no = await probabilities(session, self.judge, question, ("yes", "no"), step=step)
-                shown, _ = contrasted(yes, no)
-                return {ids[0]: Grade(passed=yes > no, reason=f"the judge's probability of yes is {shown}")}
+                # A committee's chair is sent this reason, so other digits would make stored replies miss.
+                return {ids[0]: Grade(passed=yes > no, reason=f"the judge's probability of yes is {yes:.2f}")}
             fields = ["verdicts", "verdict"] if len(rules) == 1 else ["verdicts"]
             request = self._request(case, output, rules, conversation)
             material = case.input_text + output + (conversation or "")
