@@ -3,6 +3,7 @@
 Models are a loopback provider with no latency. Imports are warmed first, except for the command's own.
 """
 
+import json
 import random
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import pandas as pd
 from provider import provider
 
 import evalkit as ek
+from evalkit.widgets.runs import Runs
 
 JUDGE = "judge@stand-in"
 OPTIONS = {"budget": 1000, "progress": False}
@@ -81,6 +83,43 @@ def runs(lab, table):
     yield "ask a typed question", lambda: lab.ask(evidence, question, evaluator=JUDGE, **OPTIONS).answers
 
 
+def applications(lab, table):
+    """Classification, extraction and tool calls, graded from recorded outputs, and a tool loop."""
+
+    def look_up(page: int) -> str:
+        """Reads a page."""
+        return f"Page {page}."
+
+    def app(case):
+        return ek.Output(case.input, data={"passages": [case.input]})
+
+    labels = table["input"].str[0]
+    records = [{"first": text[0], "length": len(text), "text": text} for text in table["input"]]
+    calls = [[{"name": "look_up", "arguments": record}] for record in records]
+    turns = [[{"role": "assistant", "tool_calls": [{"id": "1", "function": call}]}] for [call] in calls]
+    lab.add_dataset("labels", table.assign(expected=labels, given=table["old"].str[0]))
+    lab.add_dataset("fields", table.assign(expected=records, given=list(map(json.dumps, records))))
+    lab.add_dataset("calls", table.assign(expected_calls=calls, position=table.index))
+    run, given = partial(lab.run, **OPTIONS), ek.Recorded("given")
+    calling = ek.Candidate(lambda case: ek.Output(messages=turns[case.position]), name="calling")
+    faithful = ek.Judge(JUDGE, "It keeps to {data.passages}.")
+    yield "grade labels, by class", lambda: run("labels", given, graders=ek.Label()).classes
+    yield "grade JSON, by field", lambda: run("fields", given, graders=ek.JsonFields()).fields
+    yield "grade tool calls", partial(run, "calls", calling, graders=ek.ToolCalls())
+    yield "judge a function's data", partial(run, "cases", app, graders=faithful)
+    yield (
+        "run a five-turn tool loop",
+        partial(run, "cases", ek.Candidate("m@stand-in", tools=[look_up]), graders="exact"),
+    )
+
+
+def trying(lab, table):
+    tries = ek.grid("m@stand-in", system=["Be brief.", "Be exact."], temperature=[0, 1])
+    yield "split a dataset", lab.get_dataset("cases").split
+    yield "estimate a grid of four", partial(lab.estimate, "cases", tries, graders=ek.Judge(JUDGE, "It is right."))
+    yield "list a dataset's history", partial(lab.history, "cases")
+
+
 def decisions(lab, table):
     systems = [ek.Recorded(column) for column in ("old", "new", "poor")]
     run = lab.run("cases", systems, graders=[ek.ChrF(), ek.Exact()], name="three", **OPTIONS)
@@ -91,7 +130,15 @@ def decisions(lab, table):
     yield "race three on chrF", lambda: lab.race("cases", systems, baseline="old", **OPTIONS).winner
     yield "compare and report", lambda: run.compare("old").report(lab.path / "report.html")
     yield "meta-evaluate chrF", lambda: lab.meta_evaluate(gold, ek.ChrF(), **OPTIONS).table
+    yield "copy the lab", partial(lab.copy_to, lab.path.with_name("copy"))
+
+
+def screens(lab, table):
+    """The kernel's part. The browser's is not timed."""
+    run = lab.get_run("three")
     yield "open the launcher", lab.launcher
+    yield "open a run of three in it", partial(Runs(lab).enter, run)
+    yield "open the labeller on a sample", lambda: ek.labeller(run.sample_for_labels(40))
 
 
 def commands(lab, table):
@@ -103,17 +150,22 @@ def commands(lab, table):
         "--help": "--help",
         "dataset create": "dataset create --name again --file cases.csv",
         "run start": "run start --dataset again --candidate m@stand-in --grader exact --budget 1000 --yes",
+        "run estimate": "run estimate --dataset again --candidate m@stand-in --grader exact",
+        "dataset split": "dataset split again",
+        "dataset history": "dataset history cases",
         "run list": "run list",
+        "run show": "run show three",
         "run compare": "run compare three --baseline old",
+        "report": "report three --baseline old --out decision.html",
     }.items():
         yield f"evalkit {name}", partial(command, line)
 
 
 def measure(size, url):
     with tempfile.TemporaryDirectory() as folder:
-        lab, table = ek.Lab(folder), sample(size)
+        lab, table = ek.Lab(f"{folder}/lab"), sample(size)
         lab.add_endpoint("stand-in", url, price=ek.Price(1, 2))
-        for group in (readers, graders, runs, decisions, commands):
+        for group in (readers, graders, runs, applications, trying, decisions, screens, commands):
             for name, call in group(lab, table):
                 start = time.perf_counter()
                 result = call()

@@ -273,7 +273,7 @@ def test_a_judge_from_the_candidates_family_draws_a_warning(served, provider, go
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         run = served.verify_rules(gold, f"{writer}@free", judge=f"{judge}@free", arms=["shown"])
-    assert any("same family" in str(warning.message) for warning in caught) == related
+    assert any("Prefer another judge" in str(warning.message) for warning in caught) == related
     assert list(run.summary.index) == ["shown"]
 
 

@@ -83,4 +83,4 @@ class CorrectedRules(Displayed):
         tables = {"Effect against hidden": self.effect} if self._verdicts.rivals(HIDDEN) else {}
         tables |= {"Pass rates": self.rates, "The judge's agreement with people": self.agreement.table}
         facts = {"judge": self.agreement.checkers[0], "labelled outputs": f"{len(self.agreement.items):,}"}
-        return View(f"Run {self._verdicts.run.id}, corrected by people's labels", facts=facts, tables=tables)
+        return View(f"Run {self._verdicts.run.id}, corrected by labels", facts=facts, tables=tables)

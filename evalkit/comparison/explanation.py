@@ -68,7 +68,7 @@ def _differences(finding: Finding) -> Iterator[str]:
         f"of {counted(primary.n, 'paired case')} it won {won:,} and lost {lost:,}."
     )
     if not isnan(primary.delta):
-        corrected = f", corrected by people's labels on {counted(pairing.evidence, 'case')},"
+        corrected = f", corrected by the labels on {counted(pairing.evidence, 'case')},"
         yield (
             f"The difference{'' if pairing.human is None else corrected} is {rounding.signed(primary.delta)} "
             f"({100 * finding.options.confidence:g}% interval {_interval(primary, rounding)})."

@@ -102,5 +102,5 @@ def _family(target: str) -> str:
 
 def warn_of_kinship(judge: str, arms: Sequence[Candidate]) -> None:
     if kin := [model for arm in arms for model in arm.producer.models if _family(model) == _family(judge)]:
-        message = f"The judge {judge!r} is of the same family as {kin[0]!r}, and may favour it. Prefer another judge."
-        warnings.warn(message, stacklevel=4)
+        tie = "grades its own outputs" if judge in kin else f"grades {kin[0]!r}, a model of the same family"
+        warnings.warn(f"The judge {judge!r} {tie}, and may be lenient. Prefer another judge.", stacklevel=4)

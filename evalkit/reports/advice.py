@@ -66,7 +66,7 @@ def _quality(finding: Finding) -> str:
     primary, write = finding.primary, rounding_of(finding.primary, finding.options.margin).plain
     levels = f"{write(primary.candidate_value)} against {write(primary.baseline_value)}"
     if finding.pairing.human is not None:
-        levels += ", before people's labels correct the judge"
+        levels += ", before the labels correct the judge"
     if primary.shown == "better":
         return f"It scores better: {levels}."
     if primary.high < 0:

@@ -106,7 +106,9 @@ def _not_text(name: str, error: UnicodeError) -> InputError:
 def _encoding_of(data: bytes, name: str) -> str:
     found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, no_match_encoding=None)
     encoding = (found["encoding"] or "utf-8").lower()
-    if not encoding.startswith(("utf", "ascii")):
+    if encoding == "ascii":
+        return "utf-8"
+    if not encoding.startswith("utf"):
         _refuse_mixed(data, name)
     return encoding
 
