@@ -54,11 +54,11 @@ def until(condition):
         time.sleep(0.005)
 
 
-def held(lab, provider, dataset, target):
+def held(lab, provider, dataset, target, graders=None):
     """A run in the background, once it is waiting for its batch."""
     provider.is_holding, steps = True, []
     provider.hook = steps.append
-    run = lab.run(dataset, target, graders=ek.Exact(), budget=1, batch=True, wait=False, progress=False)
+    run = lab.run(dataset, target, graders=graders or ek.Exact(), budget=1, batch=True, wait=False, progress=False)
     until(lambda: "polled" in steps)
     return run
 
@@ -212,6 +212,38 @@ def test_a_stopped_run_leaves_its_batch_at_risk_and_resuming_collects_it(lab, pr
     provider.hook = lambda step: faults.pop() if faults else None
     assert ek.Lab(lab.path).resume(run.id).status == "completed"
     assert (provider.sizes, run.spent, run.at_risk) == ([4], pytest.approx(4 * REPLY[protocol]), 0)
+
+
+def test_a_new_run_does_not_buy_an_open_batch_again(lab, provider, numbers, target):
+    run, terms = held(lab, provider, numbers(4), target).cancel(), {"graders": ek.Contains("1"), "budget": 1}
+    provider.is_holding = False
+    for options in ({"batch": True}, {"batch": True, "name": "second"}, {}):
+        with pytest.raises(ek.RunRefused, match=r"lab.resume\(1\)"):
+            lab.run("numbers", target, **options, **terms)
+    lab.run("numbers", ek.Candidate(target, temperature=1), batch=True, **terms)
+    lab.run(numbers(3, "others"), target, batch=True, **terms)
+    lab.delete_run(run, confirm="delete")
+    lab.run("numbers", target, batch=True, **terms)
+    assert provider.sizes == [4, 4, 3, 4] and set(lab.requests["status"]) == {"uncertain", "ok"}
+
+
+def test_an_open_batch_does_not_raise_a_lowered_budget(lab, provider, numbers, target):
+    run = held(lab, provider, numbers(4), target, graders=ek.Judge(target, "Right.")).cancel()
+    provider.is_holding = False
+    lab.resume(run, budget=0.0002)
+    lab.resume(run)
+    assert (run.status, run.budget, provider.sizes) == ("stopped", 0.0002, [4])
+
+
+def test_judges_are_measured_in_batches(lab, provider, target):
+    lab.add_gold("gold", [{"id": n, "input": "Say.", "output": str(n), "score": n % 2} for n in range(4)])
+    judge, provider.is_holding = ek.Judge(target, "Right."), True
+    run = lab.meta_evaluate("gold", judge, budget=1, batch=True, wait=False, progress=False)
+    until(lambda: provider.batches)
+    with pytest.raises(ek.RunRefused, match="Resume it first"):
+        lab.meta_evaluate("gold", judge, budget=1, batch=True)
+    provider.is_holding = False
+    assert (run.wait().spent, provider.sizes, provider.seen) == (pytest.approx(4 * REPLY["openai"]), [4], [])
 
 
 @both

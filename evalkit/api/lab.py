@@ -507,8 +507,8 @@ class Lab(Displayed):
             name: With one, the same call returns or resumes that run.
             notes: Your words on what it tries, for `history`.
             limit: Takes only this many cases, at random. A later run with `reuse` pays for the rest only.
-            batch: Asks OpenAI and Anthropic in batches, at half price. They may take a day; `resume` collects them.
                 Across runs, it is compared on the cases that they all took.
+            batch: Asks OpenAI and Anthropic in batches, at half price. They may take a day; `resume` collects them.
             concurrency: The most cases under way at once. By default each endpoint's limit is found as the run goes.
             repeats: How many times to ask for each case. Tables number them from 0, and means average within a case.
             seed: Sets the order of the cases.
@@ -627,6 +627,7 @@ class Lab(Displayed):
         confidence: float = 0.95,
         budget: float | None = None,
         name: str | None = None,
+        batch: bool = False,
         concurrency: int | None = None,
         repeats: int = 1,
         seed: int = 0,
@@ -648,7 +649,7 @@ class Lab(Displayed):
         """
         check_levels(margin=0, confidence=confidence)
         launch = Launch(budget=budget, name=name, wait=wait, progress=progress, executor=executor)
-        planning = self._planning(concurrency, repeats, seed, reuse)
+        planning = self._planning(concurrency, repeats, seed, reuse, batch=batch)
         run = self._start(plan_checkers(self._store, self.get_gold(gold).id, checkers, planning), launch)
         return self.get_meta_evaluation(run, positive=positive, confidence=confidence) if wait else self.get_run(run)
 

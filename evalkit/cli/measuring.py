@@ -5,6 +5,7 @@ from typing import Any
 
 from evalkit.cli.commands import Access, Commands, Option, open_lab
 from evalkit.cli.running import (
+    BATCH,
     CONFIDENCE,
     FUNCTION,
     GRADER,
@@ -65,6 +66,7 @@ def delete_gold(lab: Lab, key: str, yes: bool = False) -> Outcome:
     Option("--positive", "LABEL", "The label that counts as positive; a pass by default."),
     CONFIDENCE,
     RUN_NAME,
+    BATCH,
     *SPENDING,
     YES,
 )

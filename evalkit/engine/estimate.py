@@ -27,7 +27,7 @@ from evalkit.stats.difference import tail_of
 from evalkit.stats.power import DISAGREEMENT, Pilot, assumed
 from evalkit.store import runs
 from evalkit.store.database import Store
-from evalkit.store.records import PLAIN, RULES
+from evalkit.store.records import META, PLAIN, RULES
 
 _GUESSED_REPLY_TOKENS = 200
 _BYTES_PER_TOKEN = 4
@@ -226,7 +226,7 @@ def estimate(store: Store, plan: Plan, budget: float | None) -> Estimate:
         guessed=sorted(guessed),
         set_aside=set_aside,
         batch=plan.batch,
-        batch_saving=saving if plan.kind in (PLAIN, RULES) else 0.0,
+        batch_saving=saving if plan.kind in (PLAIN, RULES, META) else 0.0,
         unbatched=sorted(unbatched),
     )
 

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from evalkit.candidates.recorded import Recorded
 from evalkit.core.errors import InputError, RunRefused
+from evalkit.core.marks import same_but_for_code
 from evalkit.core.spec import check_number, check_text, storable, to_form
 from evalkit.core.status import COMPLETED
 from evalkit.display.progress import ProgressBar
@@ -22,6 +23,7 @@ from evalkit.gateway.local import require_local
 from evalkit.graders.registry import why_ungradable
 from evalkit.store import batches, datasets, runs
 from evalkit.store.database import Store
+from evalkit.store.records import PlanRecord
 
 _functions = WeakKeyDictionary[Store, dict[int, dict[str, Any]]]()
 
@@ -132,11 +134,25 @@ def _check_batches(store: Store, plan: Plan) -> None:
             "batch=True would save nothing here: it takes a candidate or a judge that is a model with a batch rate, "
             "on OpenAI or Anthropic. Leave it out to pay the full price."
         )
-    for source in plan.reuse:
-        if batches.still_open(store, source):
+    for run in batches.awaiting(store):
+        if run in plan.reuse or _buys_the_same(plan, runs.record(store, run).plan):
             raise RunRefused(
-                f"Run {source} has a batch to collect, which this run would pay for again. Resume it first."
+                f"Run {run} has a batch to collect, which this run would pay for again. Resume it first, with "
+                f"lab.resume({run}) or `evalkit run resume {run}`, or delete it to give up its replies."
             )
+
+
+def _buys_the_same(plan: Plan, earlier: PlanRecord) -> bool:
+    """Whether both put the same cases to a candidate that is a model, or have one judge grade one candidate."""
+    ours = plan.record
+    judges = [grader.form for grader in ours.graders if grader.judges]
+    shares_a_judge = any(same_but_for_code(judge, grader.form) for judge in judges for grader in earlier.graders)
+    return ours.hash == earlier.hash and any(
+        same_but_for_code(form, theirs)
+        for candidate, form in zip(plan.candidates, ours.candidates, strict=True)
+        if shares_a_judge or candidate.producer.models
+        for theirs in earlier.candidates
+    )
 
 
 def _check_access(plan: Plan) -> None:

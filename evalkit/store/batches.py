@@ -28,3 +28,8 @@ class OpenBatch:
 def still_open(store: Store, run: int) -> list[OpenBatch]:
     [(stored,)] = store.tuples("SELECT batches FROM runs WHERE id = ?", run)
     return [OpenBatch(**form) for form in from_json(stored) or ()]
+
+
+def awaiting(store: Store) -> list[int]:
+    """The runs that have a batch to collect."""
+    return [run for (run,) in store.tuples("SELECT id FROM runs WHERE json_array_length(batches)")]

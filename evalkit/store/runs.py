@@ -12,7 +12,7 @@ from evalkit.core.spec import Form, to_json
 from evalkit.core.status import RUNNING, STOPPED
 from evalkit.store import locks, named
 from evalkit.store.database import Row, Store, now
-from evalkit.store.journal import IN_FLIGHT, INSERT_OUTPUT, REUSED, UNCERTAIN, UNSENT
+from evalkit.store.journal import BATCHED, IN_FLIGHT, INSERT_OUTPUT, REUSED, UNCERTAIN, UNSENT
 from evalkit.store.records import META, REGRADE, PlanRecord, RaceOutcome, RunRecord, RunState
 
 DEAD_PROCESS = "Its process ended before it finished."
@@ -104,8 +104,10 @@ def reopen(store: Store, run: int, budget: float | None, plan: PlanRecord, regra
             raise RunRefused(f"Run {run} is already running, here or in another process. Wait for it, or stop it.")
         _write_off_in_flight(connection, run)
         connection.executemany("DELETE FROM grades WHERE run = ? AND grader = ?", ((run, at) for at in regrade))
+        # Most of an open batch's worst case comes back, so it must not raise the budget.
+        gone = f"(SELECT total(cost) FROM requests WHERE run = runs.id AND status != '{BATCHED}')"
         connection.execute(
-            f"""UPDATE runs SET status = ?, stop_reason = NULL, finished_at = NULL, budget = max(?, {_SPEND}), plan = ?,
+            f"""UPDATE runs SET status = ?, stop_reason = NULL, finished_at = NULL, budget = max(?, {gone}), plan = ?,
                 spent = NULL, at_risk = NULL WHERE id = ?""",
             (RUNNING, budget, to_json(plan.form()), run),
         )
@@ -299,6 +301,7 @@ def _delete_run(store: Store, connection: sqlite3.Connection, run: int) -> None:
     connection.execute("DELETE FROM runs WHERE id = ?", (run,))
     connection.execute("DELETE FROM outputs WHERE run = ?", (run,))
     connection.execute("DELETE FROM grades WHERE run = ?", (run,))
+    connection.execute("UPDATE requests SET status = ? WHERE run = ? AND status = ?", (UNCERTAIN, run, BATCHED))
     connection.execute(
         """UPDATE requests SET fingerprint = NULL, error = NULL, prompt = NULL, reply = NULL, reasoning = NULL,
            structure = NULL WHERE run = ?""",
