@@ -99,6 +99,16 @@ def test_the_estimate_gives_both_prices_and_names_what_is_not_batched(lab, provi
         lab.run("numbers", mixed, graders=ek.Exact(), budget=1, batch=True)
 
 
+def test_a_batched_run_is_neither_cheaper_nor_passes_a_check_of_latency(lab, numbers, target):
+    terms = {"graders": ek.Exact(), "budget": 5}
+    runs = [lab.run(numbers(30), ek.Candidate(target, name="old"), **terms)]
+    runs.append(lab.run("numbers", ek.Candidate(target, name="new", temperature=0), batch=True, **terms))
+    assert lab.compare(runs, baseline="old", margin=-0.2)["new"].verdict == "tie"
+    for baseline, challenger in [("old", "new"), ("new", "old")]:
+        with pytest.raises(ek.PromotionRefused, match="no case has it on both sides"):
+            lab.promote(lab.compare(runs, baseline=baseline, margin=-0.2, latency=True), challenger, to="live")
+
+
 def test_a_price_of_ones_own_is_halved(lab, provider, numbers, target):
     lab.add_endpoint("own", provider.url, price=ek.Price(input=1, output=2))
     assert lab.run(numbers(2), "echo@own", graders=ek.Exact(), budget=1, batch=True).spent == pytest.approx(20e-6)

@@ -82,6 +82,11 @@ def _differences(finding: Finding) -> Iterator[str]:
 
 
 def _expenses(finding: Finding) -> Iterator[str]:
+    if finding.untimed:
+        yield (
+            "Latency was to count, but no case has it on both sides, so it is not promotable. Batched and recorded "
+            "outputs have none: run both without batches, or leave latency out."
+        )
     for expense in finding.expenses:
         cost, levels = expense.measure == "cost", (expense.candidate_value, expense.baseline_value)
         ours, theirs = map(dollars, levels) if cost else (f"{seconds} s" for seconds in contrasted(*levels))

@@ -81,6 +81,11 @@ class Finding:
         return self.unfair_latency is not None and self.unfair_latency.shown == "worse" and not self.gains
 
     @property
+    def untimed(self) -> bool:
+        """Whether latency was asked for, and no case has it on both sides."""
+        return self.options.latency and all(each.measure != "latency" for each in self.expenses)
+
+    @property
     def only_cheaper(self) -> bool:
         return self.verdict == IMPROVEMENT and self.gains == ["cost"] and self.primary.low > self.options.margin
 
@@ -144,6 +149,7 @@ class Finding:
             and not any(loss.blocks for loss in self.losses)
             and self.reaches_floor
             and not self.may_be_only_slower
+            and not self.untimed
             and self.name not in self.context.barred
             and self.name not in self.context.dropped
         )

@@ -111,6 +111,8 @@ def _obstacle(finding: Finding) -> str:
         return "Scores are missing, and they could hide a loss."
     if not finding.reaches_floor:
         return f"It is not shown to reach the score of {finding.options.floor:g} that was asked for."
+    if finding.untimed:
+        return "Latency was to count, but no case has it on both sides."
     if finding.verdict == REGRESSION or finding.may_be_only_slower:
         return "It is dearer or slower, and not shown to be better."
     return "The race dropped it." if finding.name in finding.context.dropped else "There is too little evidence."
