@@ -2,13 +2,16 @@
 
 Each peer gets its own environment in benchmarks/.peers. The time covers taking in the cases, asking, grading and
 reading the score, and leaves out imports. The figure is the median of the rounds, in which harnesses take turns.
+The last table is a whole process, imports included.
 """
 
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+from statistics import median
 
 import pandas as pd
 from provider import provider
@@ -63,6 +66,12 @@ def rates(script, arguments, cases, url, in_flight):
     return {"cpu": cpu, "wall": wall}
 
 
+def whole_process_s(script, arguments, url):
+    start = time.perf_counter()
+    printed_by(script, url, 5_000, 64, *arguments)
+    return time.perf_counter() - start
+
+
 def main(rounds=3):
     for setting, (latency_s, in_flight) in SETTINGS.items():
         with provider(latency_s) as url:
@@ -73,6 +82,10 @@ def main(rounds=3):
         table = pd.DataFrame(timed).agg(["median", "min", "max"]).T
         table["evalkit's ratio"] = (table["median"]["evalkit"] / table["median"]).map("{:.2f}x".format)
         print(f"\n{setting}\n{table.to_string(float_format='{:,.0f}'.format)}", flush=True)
+    with provider() as url:
+        print("\nSeconds for a first run of 5,000 cases")
+        for name in ("evalkit", "lm-eval, nothing saved", "lm-eval, resumable"):
+            print(f"{name:24}{median(whole_process_s(*HARNESSES[name][:2], url) for _ in range(int(rounds))):5.1f}")
 
 
 if __name__ == "__main__":
