@@ -124,7 +124,7 @@ class Execution:
             left, note = None, "stopping"
             if in_flight:
                 note = f"stopping after {counted(len(in_flight), 'paid request')}; stop again to abandon them"
-        spent, at_risk = max(0.0, gateway.budget.spent - gateway.unknown), gateway.unknown + sum(in_flight)
+        spent, at_risk = gateway.budget.surely_spent, gateway.budget.at_risk + sum(in_flight)
         done = min(engine.done, engine.total)
         return Progress(done, engine.total, engine.errors, spent, self._terms.budget, left, note, at_risk)
 

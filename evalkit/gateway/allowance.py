@@ -33,6 +33,10 @@ class Lengths:
     count: int = 0
     longest: int = 0
 
+    def note(self, tokens: int) -> None:
+        self.count += 1
+        self.longest = max(self.longest, tokens)
+
 
 class Allowance:
     """A user's `max_tokens` is kept to. The default limit is ours, so it gives way to what the budget can cover."""
@@ -76,17 +80,11 @@ class Allowance:
         covered = (amount - self.worst_case(0)) / self._billing.excess / self.price.output * 1e6
         return min(self.full_limit, max(self._fewest, int(covered + 1e-6)))
 
-    def cost_of(self, reply: Reply) -> float | None:
-        if reply.cost is not None or reply.usage is None:
-            return reply.cost
-        return self._model.price(reply.usage.input, reply.tariff).cost(reply.usage)
-
     def learn(self, reply: Reply, cost: float, limit: int) -> None:
         self._billing.has_replied = True
         if cost > self.worst_case(limit) > 0:
             self._billing.excess *= 1.25 * cost / self.worst_case(limit)
-        self._lengths.count += 1
-        self._lengths.longest = max(self._lengths.longest, reply.usage.output if reply.usage else limit)
+        self._lengths.note(reply.usage.output if reply.usage else limit)
         if reply.cut_off:
             self._fewest = max(self._fewest, 2 * limit)
 

@@ -4,7 +4,6 @@ A run goes in rounds. Its jobs leave their requests here and end; the requests a
 into the log; and the jobs are done again, and find them there as they would on resuming.
 """
 
-import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -15,12 +14,11 @@ from math import nan
 from secrets import token_hex
 from typing import NamedTuple
 
-import orjson
-
 from evalkit.core.spec import Form, to_json
 from evalkit.core.words import counted
-from evalkit.gateway.allowance import Allowance, Billing, Lengths
-from evalkit.gateway.caching import mark_shared, with_cache_marks
+from evalkit.gateway.allowance import Allowance, Billing
+from evalkit.gateway.caching import mark_shared
+from evalkit.gateway.dialect import Dialect
 from evalkit.gateway.endpoints import Model
 from evalkit.gateway.exchange import BATCH, Deferred, Fault, Halt, Request, RequestFailed, Tariff
 from evalkit.gateway.gateway import Gateway
@@ -40,7 +38,6 @@ _KEPT_S = 29 * 86_400  # by the provider
 _MOST_ATTEMPTS = 3
 _WRAPPING_BYTES = 128  # around each request's body
 _LASTING = (Fault.REJECTED, Fault.FATAL, Fault.NO_CREDIT)
-_ABOUT_SCHEMA = re.compile("response_format|output_config|schema")
 
 type _Asked = tuple[bytes, str]
 """A fingerprint, and the candidate that it is asked for."""
@@ -53,7 +50,9 @@ class _Item:
     entry: Entry
     body: bytes = b""
     worst_case: float = 0.0
-    lowered: int = 0
+    limit: int = 0
+    is_lowered: bool = False
+    """Whether its token limit has given way to the budget."""
 
 
 class _Kind(NamedTuple):
@@ -66,13 +65,13 @@ class _Kind(NamedTuple):
 
 class Batches:
     def __init__(self, gateway: Gateway, still_open: list[OpenBatch]) -> None:
-        self._gateway, self._ledger, self.open = gateway, gateway.ledger, still_open
+        self._gateway, self._ledger, self._budget = gateway, gateway.ledger, gateway.budget
+        self.open = still_open
         self._queue: list[_Item] = []
         self._apis: dict[str, BatchApi] = {}
-        self._lengths = defaultdict[tuple[str | None, ...], Lengths](Lengths)
+        self._dialects: dict[str, Dialect] = {}
         self._attempts = Counter[_Asked]()
         self._given_up: dict[_Asked, RequestFailed] = {}
-        self._refuses_schemas: set[str] = set()
         self._room: dict[str, int] = {}
         """By model, the requests that a round may have, once the provider's queue has proved too short."""
         self._never_arrived = 0
@@ -93,11 +92,9 @@ class Batches:
             return
         if failure := self._given_up.get((entry.fingerprint, entry.candidate)):
             if entry.role == "judge" and failure.fault is Fault.FATAL:
-                self._gateway.fail(f"The judge {model.target} cannot be used: {failure}")
+                self._gateway.fail_for_judge(model, str(failure))
             raise RequestFailed(f"{model.target}: {failure}", failure.fault)
-        request = replace(request, batched=True)
-        if model.target in self._refuses_schemas and not request.needs_schema:
-            request.schema = None
+        request = self._dialect(model).fitted(replace(request, batched=True))
         self._queue.append(_Item(model, request, entry))
         raise Deferred
 
@@ -107,14 +104,12 @@ class Batches:
         kinds = defaultdict[_Kind, list[_Item]](list)
         with suppress(Halt):
             items = await self._affordable(queue)
-            mark_shared([(item.model, item.request, item.entry) for item, _ in items])
-            for item, limit in items:
+            mark_shared([(item.model, item.request, item.entry) for item in items])
+            for item in items:
                 protocol = protocol_for(item.model, with_tools=bool(item.request.tools))
                 try:
-                    body = protocol.body(item.request, limit)
-                    item.body = orjson.dumps(with_cache_marks(body, protocol, item.request))
-                except Exception as error:
-                    failure = RequestFailed(f"the request could not be written, and was not sent: {error!r:.200}")
+                    item.body = self._dialect(item.model).written(protocol, item.request, item.limit)
+                except RequestFailed as failure:
                     self._given_up[item.entry.fingerprint, item.entry.candidate] = failure
                 else:
                     kinds[_Kind(item.model.target, protocol.path, tariff_asked(item.model, item.request))].append(item)
@@ -124,15 +119,15 @@ class Batches:
                     await self._send(kind, part)
         return bool(queue) and not self._gateway.stop_reason
 
-    async def _affordable(self, queue: list[_Item]) -> list[tuple[_Item, int]]:
+    async def _affordable(self, queue: list[_Item]) -> list[_Item]:
         """The first requests, as far as their worst cases fit the budget together, each with its token limit."""
-        budget, taken = self._gateway.budget, Counter[str]()
+        lengths_of, taken = self._gateway.lengths_of, Counter[str]()
         allowances = [
-            Allowance(item.model, item.request, Billing(), self._lengths_of(item.model, item.entry)) for item in queue
+            Allowance(item.model, item.request, Billing(), lengths_of(item.model, item.entry)) for item in queue
         ]
-        free = left = budget.cap - budget.spent
+        free = left = self._budget.free
         is_ample = sum(allowance.need().full for allowance in allowances) <= free
-        items: list[tuple[_Item, int]] = []
+        items: list[_Item] = []
         for item, allowance in zip(queue, allowances, strict=True):
             taken[item.model.target] += 1
             if taken[item.model.target] > self._room.get(item.model.target, len(queue)):
@@ -142,11 +137,11 @@ class Batches:
                 if items:
                     break
                 amount = await self._gateway.reserve(allowance.need)  # all that is left, or the run stops
-                budget.settle(amount, 0.0)
-            limit = allowance.limit_for(amount)
-            item.worst_case, item.lowered = allowance.worst_case(limit), limit if limit < allowance.full_limit else 0
+                self._budget.release(amount)
+            item.limit = allowance.limit_for(amount)
+            item.worst_case, item.is_lowered = allowance.worst_case(item.limit), item.limit < allowance.full_limit
             left -= item.worst_case
-            items.append((item, limit))
+            items.append(item)
         return items
 
     async def _send(self, kind: _Kind, items: list[_Item]) -> None:
@@ -154,7 +149,7 @@ class Batches:
         numbers = [self._ledger.open(item.entry, item.worst_case) for item in items]
         for number, item in zip(numbers, items, strict=True):
             self._ledger.settle(number, Settlement(BATCHED, item.worst_case, estimated=True))
-            self._count(item.worst_case, is_known=False)
+            self._budget.risk(item.worst_case)
         batch = OpenBatch(
             token=token_hex(12),
             target=kind.target,
@@ -162,7 +157,7 @@ class Batches:
             tariff=kind.tariff._asdict(),
             began=time.time(),
             first=numbers[0],
-            lowered=[item.lowered for item in items],
+            lowered=[item.limit if item.is_lowered else 0 for item in items],
         )
         self.open.append(batch)
         await self._save()
@@ -220,7 +215,7 @@ class Batches:
     async def _withdraw(self, batch: OpenBatch) -> None:
         for number, _, worst_case in self._ledger.stretch(batch.first, batch.size):
             self._ledger.unsent(number)
-            self._count(-worst_case, is_known=False)
+            self._budget.risk(-worst_case)
         self.open.remove(batch)
         await self._save()
 
@@ -231,7 +226,7 @@ class Batches:
         if is_too_large:
             self._room[batch.target] = batch.size // 2
         for number, entry, worst_case in self._ledger.stretch(batch.first, batch.size):
-            self._count(-worst_case, is_known=False)
+            self._budget.risk(-worst_case)
             result = ended.results.get(number - batch.first, ended.rest)
             if not isinstance(result, RequestFailed):
                 try:
@@ -243,7 +238,7 @@ class Batches:
                     result = RequestFailed("the reply is not a model's", Fault.TRANSIENT, billed=True)
             cost = worst_case if result.billed else 0.0
             self._ledger.failed(number, result, cost)
-            self._count(cost, is_known=False)
+            self._budget.risk(cost)
             if not is_too_large:
                 self._note_failure(model, entry, result)
         self.open.remove(batch)
@@ -256,40 +251,37 @@ class Batches:
     ) -> None:
         reply = protocol_at(batch.path, model)[0].reply(body)
         reply.latency_s = nan  # the wait says nothing of the model
-        cost, is_known = worst_case, reply.usage is not None
-        if reply.usage:
-            tariff = tariff_given(body, Tariff(**batch.tariff))._replace(tier=BATCH)
-            cost = model.price(reply.usage.input, tariff).cost(reply.usage)
-            lengths = self._lengths_of(model, entry)
-            lengths.count, lengths.longest = lengths.count + 1, max(lengths.longest, reply.usage.output)
-        reply.cost = cost
-        self._count(cost, is_known=is_known)
-        if reply.cut_off and (limit := batch.lowered[number - batch.first]):
-            self._ledger.cut_short(number, reply, cost, limit, estimated=not is_known)
+        reply.tariff = tariff_given(body, Tariff(**batch.tariff))._replace(tier=BATCH)
+        cost = model.cost_of(reply)
+        reply.cost = worst_case if cost is None else cost
+        if cost is None:
+            self._budget.risk(worst_case)
         else:
-            self._ledger.answered(number, reply, cost, estimated=not is_known)
+            self._budget.charge(cost)
+        if reply.usage:
+            self._gateway.lengths_of(model, entry).note(reply.usage.output)
+        lowered_to = batch.lowered[number - batch.first]
+        self._ledger.answered(number, reply, reply.cost, estimated=cost is None, lowered_to=lowered_to)
 
     def _note_failure(self, model: Model, entry: Entry, failure: RequestFailed) -> None:
         asked = entry.fingerprint, entry.candidate
         self._attempts[asked] += 1
+        is_first_refusal = failure.fault is Fault.REJECTED and self._attempts[asked] == 1
+        if is_first_refusal and self._dialect(model).drops_schemas_after(str(failure)):
+            return
         if failure.fault is Fault.NO_CREDIT:
-            self._gateway.stop(f"{model.place} is out of credit ({failure}). Add credit, then resume.")
-        elif failure.fault is Fault.REJECTED and self._attempts[asked] == 1 and _ABOUT_SCHEMA.search(str(failure)):
-            self._refuses_schemas.add(model.target)
+            self._gateway.stop_for_credit(model, failure)
         elif failure.fault in _LASTING or self._attempts[asked] >= _MOST_ATTEMPTS:
             self._given_up[asked] = failure
-
-    def _count(self, amount: float, *, is_known: bool) -> None:
-        self._gateway.budget.spent += amount
-        if not is_known:
-            self._gateway.unknown = round(self._gateway.unknown + amount, 14)
-
-    def _lengths_of(self, model: Model, entry: Entry) -> Lengths:
-        return self._lengths[model.target, entry.candidate, entry.role, entry.step]
 
     async def _save(self) -> None:
         self._ledger.journal.write(SET_BATCHES, (to_json(list(map(asdict, self.open))), self._ledger.run))
         await self._ledger.journal.committed()
+
+    def _dialect(self, model: Model) -> Dialect:
+        if model.target not in self._dialects:
+            self._dialects[model.target] = Dialect(model)
+        return self._dialects[model.target]
 
     def _api(self, target: str) -> BatchApi:
         if target not in self._apis:

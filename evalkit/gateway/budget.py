@@ -22,13 +22,22 @@ class Need(NamedTuple):
 class Budget:
     """Money is set aside before a request is sent, so the cap holds however many are in flight."""
 
-    def __init__(self, cap: float | None, spent: float = 0.0) -> None:
+    def __init__(self, cap: float | None, spent: float, at_risk: float) -> None:
         self.cap = math.inf if cap is None else cap
         self.spent = spent
-        """With the worst case of requests that ended with an unknown cost."""
+        self.at_risk = at_risk
+        """The part of `spent` that is a worst case, for requests whose cost is not known."""
         self._reserved = 0.0
         self._holders = 0
         self._queue: deque[tuple[Callable[[], Need], asyncio.Future[float | None]]] = deque()
+
+    @property
+    def surely_spent(self) -> float:
+        return max(0.0, self.spent - self.at_risk)
+
+    @property
+    def free(self) -> float:
+        return self.cap - self.spent - self._reserved
 
     @property
     def is_tight(self) -> bool:
@@ -46,8 +55,16 @@ class Budget:
         self._serve_queue()
         return await turn
 
-    def settle(self, reserved: float, cost: float) -> None:
+    def charge(self, cost: float) -> None:
         self.spent += cost
+
+    def risk(self, worst_case: float) -> None:
+        """Charges for a request whose cost is not known. A negative amount takes that back."""
+        self.spent += worst_case
+        self.at_risk = round(self.at_risk + worst_case, 14)
+
+    def release(self, reserved: float) -> None:
+        """Comes after the charge, since it lets others take what is free."""
         self._holders -= 1
         self._reserved = self._reserved - reserved if self._holders else 0.0  # sheds rounding errors
         self._serve_queue()
@@ -58,7 +75,7 @@ class Budget:
                 turn.set_result(None)
 
     def _take(self, need: Need) -> float | None:
-        free = self.cap - self.spent - self._reserved
+        free = self.free
         if need.full * max(1, len(self._queue)) <= free:
             amount = need.full
         elif need.modest <= free:

@@ -8,7 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from evalkit.core.errors import InputError, RunRefused, not_found
 from evalkit.core.spec import Form, check_number, check_text, digest, from_form, to_form
-from evalkit.gateway.exchange import BATCH, STANDARD, Tariff
+from evalkit.gateway.exchange import BATCH, STANDARD, Reply, Tariff
 from evalkit.gateway.prices import FREE, Price, Tiers, at_tariff, listed_price
 from evalkit.store import named, requests
 from evalkit.store.database import Store
@@ -160,6 +160,12 @@ class Model:
             return standard
         listed = self.endpoint.tiers(self.name, tariff.tier)
         return at_tariff(standard, _price_among(listed or self.tiers, input_tokens), tariff)
+
+    def cost_of(self, reply: Reply) -> float | None:
+        """None if the reply tells neither its cost nor its tokens."""
+        if reply.cost is not None or reply.usage is None:
+            return reply.cost
+        return self.price(reply.usage.input, reply.tariff).cost(reply.usage)
 
 
 def _price_among(tiers: Tiers, input_tokens: int) -> Price:

@@ -35,9 +35,7 @@ class Gateway:
         self, directory: Directory, ledger: Ledger, cap: float | None, workers: Workers, concurrency: int | None
     ):
         self.directory, self.ledger, self.workers = directory, ledger, workers
-        self.budget = Budget(cap, ledger.spent)
-        self.unknown = ledger.at_risk
-        """The part of the budget's spend that is a worst case, for requests whose cost is not known."""
+        self.budget = Budget(cap, ledger.spent, ledger.at_risk)
         self.paid_in_flight: dict[int, float] = {}
         """The worst case of each, by its number in the log."""
         self.stop_reason: str | None = None
@@ -89,14 +87,23 @@ class Gateway:
         self.has_failed |= not self.stop_reason
         self.stop(f"{fault.rstrip('.')}. Mend that, then resume.")
 
+    def stop_for_credit(self, model: Model, failure: RequestFailed) -> None:
+        self.stop(f"{model.place} is out of credit ({failure}). Add credit, then resume.")
+
+    def fail_for_judge(self, model: Model, why: str) -> None:
+        """Without a judge, outputs are bought for nothing."""
+        self.fail(f"The judge {model.target} cannot be used: {why}")
+
+    def lengths_of(self, model: Model, entry: Entry) -> Lengths:
+        return self._lengths[model.target, entry.candidate, entry.role, entry.step]
+
     async def ask(self, model: Model, request: Request, entry: Entry, *, is_underway: bool = False) -> Reply:
         if recorded := self.ledger.recall(entry):
             return recorded
         if not self.replay_uncertain and entry.fingerprint in self.ledger.uncertain:
             raise Uncertain
         health, began = self.health[model.target], time.monotonic()
-        lengths = self._lengths[model.target, entry.candidate, entry.role, entry.step]
-        allowance = Allowance(model, request, self._billing[model.target], lengths)
+        allowance = Allowance(model, request, self._billing[model.target], self.lengths_of(model, entry))
         allowance.is_underway = is_underway
         attempts: Counter[Fault] | None = None
         while True:
@@ -104,7 +111,7 @@ class Gateway:
                 reply = await self._attempt(model, request, entry, health, allowance)
             except RequestFailed as failure:
                 if failure.fault is Fault.NO_CREDIT:
-                    self.stop(f"{model.place} is out of credit ({failure}). Add credit, then resume.")
+                    self.stop_for_credit(model, failure)
                 elif (failure.wait or 0) > LONGEST_WAIT_S:
                     self.stop(f"{model.place} asks for a wait of {failure.wait:,.0f} s ({failure}). Resume after it.")
                 if self.stop_reason:
@@ -113,9 +120,9 @@ class Gateway:
                 attempts = attempts or Counter()
                 was_usable = not health.fatal
                 wait = health.wait_before_retry(failure, attempts, began, expected=expected)
-                # Without a judge, outputs are bought for nothing. One that rejects these outputs may take the next's.
+                # A judge that rejects this candidate's outputs may take the next's.
                 if entry.role == "judge" and was_usable and health.fatal and failure.fault is not Fault.REJECTED:
-                    self.fail(f"The judge {model.target} cannot be used: {health.fatal}")
+                    self.fail_for_judge(model, health.fatal)
                 if wait is None or (failure.billed and not self.replay_uncertain):
                     fault = Fault.FATAL if health.fatal else Fault.REJECTED
                     raise RequestFailed(f"{model.target}: {failure}", fault) from None
@@ -153,11 +160,10 @@ class Gateway:
         """Sets money aside and says how much, or stops the run if there is too little."""
         amount = None if self.stop_reason else await self.budget.reserve(need)
         if amount is None:
-            spent = max(0, self.budget.spent - self.unknown)
-            at_risk = f", {dollars(self.unknown)} is at risk" if self.unknown else ""
+            at_risk = f", {dollars(self.budget.at_risk)} is at risk" if self.budget.at_risk else ""
             self.stop(
                 f"The budget of {dollars(self.budget.cap)} does not cover the next request, which needs "
-                f"{dollars(need().least)} set aside: {dollars(spent)} is spent{at_risk}. "
+                f"{dollars(need().least)} set aside: {dollars(self.budget.surely_spent)} is spent{at_risk}. "
                 "Resume with a higher budget."
             )
         if amount is None or self.stop_reason:
@@ -201,21 +207,20 @@ class Gateway:
             raise
         else:
             reply.latency_s = reply.latency_s or time.perf_counter() - start
-            cost = allowance.cost_of(reply)
+            cost = model.cost_of(reply)
             reply.cost = worst_case if cost is None else cost
             allowance.learn(reply, reply.cost, limit)
-            if reply.cut_off and limit < allowance.full_limit:
-                self.ledger.cut_short(number, reply, reply.cost, limit, estimated=cost is None)
-                return None
-            self.ledger.answered(number, reply, reply.cost, estimated=cost is None)
-            return reply
+            lowered_to = limit if limit < allowance.full_limit else 0
+            is_kept = self.ledger.answered(number, reply, reply.cost, estimated=cost is None, lowered_to=lowered_to)
+            return reply if is_kept else None
         finally:
             self.paid_in_flight.pop(number, None)
-            if cost is None:
-                cost = worst_case
-                self.unknown += worst_case
             if not model.is_free:
-                self.budget.settle(reserved, cost)
+                if cost is None:
+                    self.budget.risk(worst_case)
+                else:
+                    self.budget.charge(cost)
+                self.budget.release(reserved)
 
     async def _log_intent(self, number: int) -> None:
         try:

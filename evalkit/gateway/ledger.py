@@ -111,17 +111,17 @@ class Ledger(RequestLog):
         reply.structure = from_json(kept.structure)
         return reply
 
-    def answered(self, number: int, reply: Reply, cost: float, *, estimated: bool = False) -> None:
+    def answered(self, number: int, reply: Reply, cost: float, *, estimated: bool = False, lowered_to: int = 0) -> bool:
+        """Says whether the reply is kept. One that a lowered token limit cut off is paid for, and asked again."""
         read, written = (reply.usage.input, reply.usage.output) if reply.usage else (None, None)
+        if lowered_to and reply.cut_off:
+            why = f"it was cut off at {lowered_to:,} tokens, a limit that was lowered to fit the budget"
+            self.settle(number, Settlement(ERROR, cost, estimated, why, None, read, written, reply.latency_s))
+            return False
         structure = to_json(reply.structure) if reply.structure else None
         answer = (reply.latency_s, reply.finish_reason, reply.answered_by, reply.text, reply.reasoning, structure)
         self.settle(number, Settlement(OK, cost, estimated, None, reply.cost, read, written, *answer))
-
-    def cut_short(self, number: int, reply: Reply, cost: float, limit: int, *, estimated: bool) -> None:
-        """It is paid for, but not kept as a reply, so that it is asked again."""
-        read, written = (reply.usage.input, reply.usage.output) if reply.usage else (None, None)
-        why = f"it was cut off at {limit:,} tokens, a limit that was lowered to fit the budget"
-        self.settle(number, Settlement(ERROR, cost, estimated, why, None, read, written, reply.latency_s))
+        return True
 
     def unsent(self, number: int) -> None:
         self.settle(number, Settlement(UNSENT, 0.0))

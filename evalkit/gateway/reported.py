@@ -35,14 +35,14 @@ class ReportedCosts:
             return await call()
         await self.gateway.reserve(lambda: Need(reserved, reserved, reserved))
         if self._uses_gateway:  # its own requests would wait for what it holds, for ever
-            self.gateway.budget.settle(reserved, 0.0)
+            self.gateway.budget.release(reserved)
             return await call()
         try:
             return await call()
         finally:
-            self.gateway.budget.settle(reserved, 0.0)
+            self.gateway.budget.release(reserved)
 
     def charge(self, entry: Entry, cost: float) -> None:
         self._dearest = max(self._dearest, cost)
-        self.gateway.budget.spent += cost
+        self.gateway.budget.charge(cost)
         self.gateway.ledger.settle(self.gateway.ledger.open(entry, cost), Settlement(OK, cost))

@@ -19,7 +19,7 @@ def tariff_asked(model: Model, request: Request) -> Tariff:
         raise _unbounded(model, "web search")
     tier = BATCH if request.batched else None
     if not (params := request.params):
-        return Tariff(tier)
+        return Tariff(tier) if tier else STANDARD
     for name in _UNBOUNDED_FIELDS:
         if params.get(name):
             raise _unbounded(model, f"params[{name!r}]")
