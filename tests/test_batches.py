@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from functools import partial
 
+import pandas as pd
 import pytest
 from batch_provider import EXPIRES, Batch, BatchProvider, Refusal
 from provider import Says, completion, error
@@ -99,11 +100,14 @@ def test_the_estimate_gives_both_prices_and_names_what_is_not_batched(lab, provi
         lab.run("numbers", mixed, graders=ek.Exact(), budget=1, batch=True)
 
 
-def test_a_batched_run_is_neither_cheaper_nor_passes_a_check_of_latency(lab, numbers, target):
+def test_a_batched_run_is_neither_cheaper_nor_passes_a_check_of_latency(lab, numbers, target, tmp_path):
     terms = {"graders": ek.Exact(), "budget": 5}
     runs = [lab.run(numbers(30), ek.Candidate(target, name="old"), **terms)]
     runs.append(lab.run("numbers", ek.Candidate(target, name="new", temperature=0), batch=True, **terms))
     assert lab.compare(runs, baseline="old", margin=-0.2)["new"].verdict == "tie"
+    runs.append(lab.run("numbers", ek.Candidate(target, name="reused", temperature=0), reuse=runs[1], **terms))
+    table = ek.read_results(ek.export(pd.concat(run.results for run in runs), tmp_path / "results.csv"))
+    assert list(ek.compare(table, baseline="old", margin=-0.2).table["verdict"]) == ["tie", "tie"]
     for baseline, challenger in [("old", "new"), ("new", "old")]:
         with pytest.raises(ek.PromotionRefused, match="no case has it on both sides"):
             lab.promote(lab.compare(runs, baseline=baseline, margin=-0.2, latency=True), challenger, to="live")
@@ -230,8 +234,11 @@ def test_a_new_run_does_not_buy_an_open_batch_again(lab, provider, numbers, targ
     for options in ({"batch": True}, {"batch": True, "name": "second"}, {}):
         with pytest.raises(ek.RunRefused, match=r"lab.resume\(1\)"):
             lab.run("numbers", target, **options, **terms)
+    for dataset, candidate in [("numbers", ek.Candidate(target, name="renamed")), (numbers(5, "more"), target)]:
+        with pytest.raises(ek.RunRefused, match="a batch to collect"):
+            lab.run(dataset, candidate, batch=True, **terms)
     lab.run("numbers", ek.Candidate(target, temperature=1), batch=True, **terms)
-    lab.run(numbers(3, "others"), target, batch=True, **terms)
+    lab.run(lab.add_dataset("others", text="a\ta\nb\tb\nc\tc"), target, batch=True, **terms)
     lab.delete_run(run, confirm="delete")
     lab.run("numbers", target, batch=True, **terms)
     assert provider.sizes == [4, 4, 3, 4] and set(lab.requests["status"]) == {"uncertain", "ok"}
@@ -347,7 +354,7 @@ def test_the_command_takes_it(lab, provider, numbers, target):
 
 def test_the_launcher_offers_it(lab, provider, numbers, target):
     run_form, runs = pytest.importorskip("evalkit.widgets.run_form"), []
-    form = run_form.RunForm(lab, lambda run, _: runs.append(run))
+    form = run_form.RunForm(lab, lambda run, *_: runs.append(run))
     form.enter(numbers(2))
     form._targets.value, form._graders.value, form._budget.value, form._batch.value = target, ["Exact"], "1", True
     form._estimate_button.click()

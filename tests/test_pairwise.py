@@ -7,7 +7,6 @@ import pytest
 from provider import completion, error
 
 import evalkit as ek
-from evalkit.graders.judges.pairwise import bias
 
 GRADER = ek.Pairwise("judge@free", "Which is better?", against="old")
 
@@ -25,8 +24,10 @@ def judge(choose):
 FAIR = judge(lambda first, second: "A" if "good" in first else "B" if "good" in second else "tie")
 
 
-def duel(lab, pairs, grader=GRADER):
-    cases = lab.add_dataset("set", [{"input": "Q", "new": new, "old": old} for new, old in pairs])
+def duel(lab, pairs, grader=GRADER, distinct=100):
+    cases = lab.add_dataset(
+        "set", [{"input": f"Q{n % distinct}", "new": new, "old": old} for n, (new, old) in enumerate(pairs)]
+    )
     return lab.run(cases, [ek.Recorded("new"), ek.Recorded("old")], graders=[grader])
 
 
@@ -55,16 +56,18 @@ def test_a_race_is_refused_since_it_does_not_run_the_rival_first(served, numbers
 
 def test_a_judge_that_picks_the_first_gives_no_advantage_and_is_found_out(served, provider):
     provider.models["judge"] = judge(lambda first, second: "a")
-    results = duel(served, [("good", "bad")] * 30).results
-    assert set(results["score"]) == {0.5}
-    (row,) = bias(results).itertuples()
+    run = duel(served, [("good", "bad")] * 30)
+    assert set(run.results["score"]) == {0.5}
+    (row,) = run.bias.itertuples()
     assert (row.candidate, row.pairs, row.consistent, row.first_wins, row.longer_wins) == ("new", 30, 0, 1, 0.5)
     assert 0.5 < row.first_low < 1
+    three, repeated = (duel(served, [("good", "bad")] * size, distinct=3).bias["first_low"][0] for size in (3, 30))
+    assert three == repeated < 0.5
 
 
 def test_a_judge_that_picks_the_longer_is_found_out(served, provider):
     provider.models["judge"] = judge(lambda first, second: "A" if len(first) > len(second) else "B")
-    (row,) = bias(duel(served, [("long", "s"), ("s", "long"), ("same", "same")] * 15).results).itertuples()
+    (row,) = duel(served, [("long", "s"), ("s", "long"), ("same", "same")] * 15).bias.itertuples()
     assert (row.pairs, row.consistent, row.first_wins, row.longer_wins) == (30, 1, 0.5, 1)
     assert row.longer_low > 0.5
 
@@ -74,7 +77,7 @@ def test_blank_and_equal_outputs_are_decided_with_no_call(served, provider):
     assert list(results["score"][:4]) == [0, 1, 0.5, 0.5]
     assert results["reason"][0] == "empty_candidate"
     assert provider.seen == []
-    assert bias(results).empty
+    assert served.get_run(1).bias.empty
 
 
 @pytest.mark.parametrize(

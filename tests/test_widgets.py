@@ -264,12 +264,10 @@ def test_a_runs_page_has_its_falls_and_results_with_no_score_for_an_error(lab, n
 
 
 def test_promote_is_enabled_only_when_promotable(ready, served, tmp_path):
+    ready["Margin"] = "0.5"
     ready.click("Estimate", "Start run")
     run = served.get_run(1).wait()
-    ready.launcher.refresh()
-    ready.click("Compare")
-    ready["Margin"] = "0.5"
-    ready.click("Compare", "Promote")
+    ready.click("‹ Runs", "Open run 1", "Compare", "Compare", "Promote")
     assert run.compare("weak@paid", margin=0.5)["echo@paid"].reason in ready.text
     assert served.promotions.empty
     ready["Margin"], ready["Floor"] = "0.1", "1"

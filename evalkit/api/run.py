@@ -17,6 +17,7 @@ from evalkit.core.errors import EvalkitError, not_found
 from evalkit.core.files import FilePath
 from evalkit.core.spec import Form, to_json
 from evalkit.core.status import RUNNING
+from evalkit.decisions.expenses import at_list_prices
 from evalkit.decisions.regressions import regressions
 from evalkit.display.html import Report
 from evalkit.display.plots import Plots, draw
@@ -32,7 +33,7 @@ from evalkit.graders.labels import class_scores
 from evalkit.reports.case import case_view
 from evalkit.reports.run import confusion_plot, label_results, run_plots, run_report, run_view
 from evalkit.stats.means import Range
-from evalkit.store import named, runs
+from evalkit.store import datasets, named, runs
 from evalkit.store.database import Store
 lazy from evalkit.api.comparison import Comparison, compare_runs
 
@@ -136,8 +137,11 @@ class Run(Displayed):
             output, finish_reason, cost, latency_s: The candidate's text, how it ended, and its USD and seconds.
             weight: The case's weight in means.
             lower_is_better: Each grader's direction, if that holds for any of them.
+            list_cost: With `batch` or `reuse`, `cost` at today's prices with no discount, which `ek.compare` goes by.
         """
-        return self._read().results()
+        run = self._read()
+        results = run.results()
+        return results.assign(list_cost=at_list_prices(run, results)) if run.plan.batch or run.plan.reuse else results
 
     @property
     def outputs(self) -> pd.DataFrame:
@@ -261,7 +265,8 @@ class Run(Displayed):
                 An even-handed judge has 0.5.
             longer_wins, longer_low, longer_high: The same for the longer output.
         """
-        return bias(self.results)
+        run = self._read()
+        return bias(run.grades, datasets.ids_and_weights(self._store, run.dataset)["case_id"], run.clusters, run.copies)
 
     def show(self, case_id: str | int, candidate: str | None = None, *, repeat: int | None = None) -> View:
         """Displays one case: its grades, its images, and each conversation with its first wrong call marked.

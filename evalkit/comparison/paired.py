@@ -184,6 +184,9 @@ def _part(codes: Codes | None, chosen: Codes | Mask) -> Codes | None:
 def read_expense(results: ResultsTable, column: str) -> Floats:
     """The mean cost or latency of an output, by candidate and case. Failing to answer is not a saving."""
     values = numbers(results.frame, column)
+    if column == "cost" and "list_cost" in results.frame:  # a batch's discount is not the candidate's doing
+        listed = numbers(results.frame, "list_cost")
+        values = np.where(np.isnan(listed), values, listed)
     known = np.flatnonzero(~np.isnan(values) & ~results.has_status(NOT_RUN, REQUEST_ERROR))
     return results.average(known[~pd.Index(results.output[known]).duplicated()], values).means
 

@@ -16,7 +16,9 @@ from evalkit.stats.difference import Codes, Floats, Mask
 from evalkit.stats.gate import CorpusScore
 from evalkit.stats.means import CaseMeans, Range, average_repeats, range_of
 
-_OF_OUTPUTS = "candidate repeat grader status score passed reason output cost latency_s lower_is_better".split()
+_OF_OUTPUTS = (
+    "candidate repeat grader status score passed reason output cost list_cost latency_s lower_is_better".split()
+)
 
 _KEY = ("candidate", "case_id", "repeat", "grader")
 

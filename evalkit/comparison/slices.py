@@ -20,7 +20,7 @@ MOST_CATEGORIES = 200
 
 _FIGURES = [field.name for field in fields(Measure) if field.name != "measure"]
 NOT_CATEGORIES = {"case_id", "input", "weight", "grader", "rules", "choices", HIDDEN}
-_OF_RESULTS = "candidate repeat score passed status reason output cost latency_s finish_reason detail".split()
+_OF_RESULTS = "candidate repeat score passed status reason output cost list_cost latency_s finish_reason detail".split()
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,15 +2,17 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from evalkit.candidates.candidate import identity
 from evalkit.candidates.recorded import Recorded
+from evalkit.core.case import Case
 from evalkit.core.errors import InputError, RunRefused
 from evalkit.core.marks import same_but_for_code
-from evalkit.core.spec import check_number, check_text, storable, to_form
+from evalkit.core.spec import check_number, check_text, digest, storable, to_form
 from evalkit.core.status import COMPLETED
 from evalkit.display.progress import ProgressBar
 from evalkit.engine.estimate import estimate
@@ -23,7 +25,7 @@ from evalkit.gateway.local import require_local
 from evalkit.graders.registry import why_ungradable
 from evalkit.store import batches, datasets, runs
 from evalkit.store.database import Store
-from evalkit.store.records import PlanRecord
+from evalkit.store.records import RunRecord
 
 _functions = WeakKeyDictionary[Store, dict[int, dict[str, Any]]]()
 
@@ -135,24 +137,29 @@ def _check_batches(store: Store, plan: Plan) -> None:
             "on OpenAI or Anthropic. Leave it out to pay the full price."
         )
     for run in batches.awaiting(store):
-        if run in plan.reuse or _buys_the_same(plan, runs.record(store, run).plan):
+        if run in plan.reuse or _buys_the_same(store, plan, runs.record(store, run)):
             raise RunRefused(
                 f"Run {run} has a batch to collect, which this run would pay for again. Resume it first, with "
                 f"lab.resume({run}) or `evalkit run resume {run}`, or delete it to give up its replies."
             )
 
 
-def _buys_the_same(plan: Plan, earlier: PlanRecord) -> bool:
-    """Whether both put the same cases to a candidate that is a model, or have one judge grade one candidate."""
-    ours = plan.record
+def _buys_the_same(store: Store, plan: Plan, run: RunRecord) -> bool:
+    """Whether both put some case to one model candidate, or have one judge grade one candidate, under any names."""
+    ours, earlier = plan.record, run.plan
     judges = [grader.form for grader in ours.graders if grader.judges]
     shares_a_judge = any(same_but_for_code(judge, grader.form) for judge in judges for grader in earlier.graders)
-    return ours.hash == earlier.hash and any(
-        same_but_for_code(form, theirs)
+    shares_a_candidate = any(
+        same_but_for_code(identity(form, ours.routes), identity(theirs, earlier.routes))
         for candidate, form in zip(plan.candidates, ours.candidates, strict=True)
         if shares_a_judge or candidate.producer.models
         for theirs in earlier.candidates
     )
+    return shares_a_candidate and not _inputs(plan.cases).isdisjoint(_inputs(datasets.load(store, run.dataset)))
+
+
+def _inputs(cases: Iterable[Case]) -> set[bytes]:
+    return {digest([case.get("input"), case.get("images")]) for case in cases}
 
 
 def _check_access(plan: Plan) -> None:

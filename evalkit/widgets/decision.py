@@ -28,6 +28,7 @@ class Decision(Column):
         self._lab, self._calls = lab, StandIn.for_lab(lab)
         self._baseline, self._margin = w.Dropdown(description="Baseline"), field("Margin", "0", classes="narrow")
         self._guard, self._floor = w.Dropdown(description="Guard"), field("Floor", classes="narrow")
+        self._margins: dict[int, str] = {}
         self._verdicts, self._promotion, self._why_not = Outcome(), Outcome(), w.HTML()
         self._candidate, self._to = w.Dropdown(description="Candidate"), field("Production name")
         self._promote_button, self._export = button("Promote", self._promote, "primary"), Export("comparison")
@@ -42,7 +43,8 @@ class Decision(Column):
             control.observe(self.withdraw, "value")
         watch([self._candidate, *needed(self._to)], self._check)
 
-    def enter(self, run: Run) -> None:
+    def enter(self, run: Run, margin: str) -> None:
+        """`margin` is what the run was started with, if it was just now. A plain run stores none."""
         self._run, self._baselines = run, self._possible_baselines(run)
         self._comparison: Comparison | None = None
         offer(self._baseline, list(self._baselines))
@@ -51,7 +53,8 @@ class Decision(Column):
         self._guard.value, self._floor.value = _NO_GUARD, ""
         race = run.plan["options"]
         self._baseline.value = race.get("baseline", next(iter(self._baselines), None))
-        self._margin.value, self._to.value = str(race.get("margin", "")), run.dataset.name or ""
+        margin = self._margins.setdefault(run.id, margin)
+        self._margin.value, self._to.value = str(race.get("margin", margin)), run.dataset.name or ""
         self.withdraw()
 
     def withdraw(self, _change: object = None) -> None:

@@ -53,8 +53,8 @@ class Launcher(w.Box):  # type: ignore[misc]
         self._hidden.set()
         super().close()
 
-    def _watch(self, run: Run, launch: str) -> None:
-        self._runs.enter(run, launch)
+    def _watch(self, run: Run, launch: str, margin: str) -> None:
+        self._runs.enter(run, launch, margin)
         self._tabs.selected_index = self._tabs.children.index(self._runs)
 
     def _keep_time(self, views: Any) -> None:

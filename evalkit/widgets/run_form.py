@@ -47,7 +47,7 @@ def saved_candidates(lab: Lab) -> list[str]:
 
 
 class RunForm(Column):
-    def __init__(self, lab: Lab, on_start: Callable[[Run, str], object]) -> None:
+    def __init__(self, lab: Lab, on_start: Callable[[Run, str, str], object]) -> None:
         self._lab, self._calls, self._on_start, self._suite = lab, StandIn.for_lab(lab), on_start, ""
         self._columns: list[str] = []
         self._foreseen: Estimate | None = None
@@ -198,4 +198,4 @@ class RunForm(Column):
             launch = self.outcome.value
             self._name.value = ""
             self._changed()  # so that a second click pays nothing
-            self._on_start(run, launch)
+            self._on_start(run, launch, "" if self._kind.value == RULES else self._margin.value)

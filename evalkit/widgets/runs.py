@@ -56,11 +56,11 @@ class Runs(Column):
         super().__init__(self._listing, self._page)
         self._leave()
 
-    def enter(self, run: Run, launch: str = "") -> None:
+    def enter(self, run: Run, launch: str = "", margin: str = "") -> None:
         with self._lock:
             self._run, self._drawn, self._outcome.value, self._parts.selected_index = run, None, launch, 0
             self._results.enter(run)
-            self._decision.enter(run)
+            self._decision.enter(run, margin)
             self._export.enter(self._calls.get_run(run.id), f"run-{run.id}.html")
             self.refresh()
             show(self._listing, False)

@@ -20,9 +20,9 @@ from evalkit.widgets.trial import Trial
 
 
 class Suites(Column):
-    """`on_start` is given a run that has been launched, and the HTML of its call."""
+    """`on_start` is given a run that has been launched, the HTML of its call, and the margin that was typed."""
 
-    def __init__(self, lab: Lab, on_start: Callable[[Run, str], object]) -> None:
+    def __init__(self, lab: Lab, on_start: Callable[[Run, str, str], object]) -> None:
         self._lab, self._name = lab, ""
         self._outcome, self._title = Outcome(), w.HTML()
         self._listing = Listing(

@@ -19,6 +19,7 @@ from evalkit.gateway.session import Session, together
 from evalkit.graders.base import Ungradable, is_blank
 from evalkit.graders.judges import ModelGrader, ask_judge, label, probabilities, quoted, reason_in
 from evalkit.graders.judges.brief import check_rubric, conversation_shown, filled_rubric
+lazy from evalkit.stats.difference import Codes
 lazy from evalkit.stats.means import mean_interval
 
 _FOR_FIRST = {"a": 1.0, "b": 0.0, "tie": 0.5}
@@ -150,10 +151,11 @@ def _grade(score: float, reason: str) -> Grade:
     return Grade(score, None if score == 0.5 else score > 0.5, reason)
 
 
-def bias(results: pd.DataFrame) -> pd.DataFrame:
+def bias(results: pd.DataFrame, cases: pd.Series[str], clusters: Codes | None, copies: Codes | None) -> pd.DataFrame:
     """By candidate and pairwise grader: how often both orders agree, the first output wins, and the longer one does.
 
     A tie counts half, so an even-handed judge has `first_wins` at 0.5. Only pairs that the judge decided count.
+    `cases` has the ids that `clusters` and `copies` go by.
     """
     judged = results["detail"].map(lambda detail: isinstance(detail, dict) and "shown_first" in detail).astype(bool)
     rows = []
@@ -162,7 +164,7 @@ def bias(results: pd.DataFrame) -> pd.DataFrame:
         first, second = pairs["shown_first"].map(_POINTS), pairs["shown_second"].map(_POINTS)
         longer = np.sign(pairs["length"] - pairs["other_length"]).replace(0, np.nan)
         shares = (first + 1 - second) / 2, 0.5 + longer * (first + second - 1) / 2
-        by_case = [share.groupby(level=0).mean().to_numpy() for share in shares]  # repeats are not fresh evidence
-        intervals = [value for share in by_case for value in mean_interval(share, np.ones(len(share)), (0, 1))]
+        by_case = [share.groupby(level=0).mean().reindex(cases) for share in shares]  # repeats are not fresh evidence
+        intervals = [value for share in by_case for value in mean_interval(share, None, (0, 1), clusters, copies)]
         rows.append([*names, len(pairs), (first == second).mean(), *intervals])
     return pd.DataFrame(rows, columns=_BIAS_COLUMNS)
