@@ -93,11 +93,14 @@ def test_a_request_does_not_time_out_in_a_queue_that_moves_but_does_if_it_is_for
     async def work():
         timeouts, server = Timeouts(10), asyncio.Lock()
 
-        async def ask(is_forgotten):
-            async with timeouts.start(), asyncio.Lock() if is_forgotten else server:
-                await asyncio.sleep(1000 if is_forgotten else 4)
+        async def forgotten(_heard):
+            await asyncio.sleep(1000)
 
-        return await asyncio.gather(*(ask(n == 0) for n in range(32)), return_exceptions=True)
+        async def queued(_heard):
+            async with server:
+                await asyncio.sleep(4)
+
+        return await asyncio.gather(*map(timeouts.limit, [forgotten] + 31 * [queued]), return_exceptions=True)
 
     outcomes, seconds = in_simulated_time(work())
     assert isinstance(outcomes[0], TimeoutError) and not any(outcomes[1:])

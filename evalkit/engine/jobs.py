@@ -60,6 +60,11 @@ def output_row(job: Job, output: Output) -> tuple[Any, ...]:
     return (*job, output.status, output.reason and storable(output.reason), *made, data, messages)
 
 
+def _grade_row(grade: Grade) -> tuple[object, ...]:
+    detail = None if grade.detail is None else to_json(grade.detail)
+    return grade.status, grade.score, grade.passed, storable(grade.table_reason), detail
+
+
 class Engine:
     def __init__(self, store: Store, run: int, plan: Plan, terms: Terms) -> None:
         self.store, self.plan, self.run, self._has_executor = store, plan, run, terms.executor is not None
@@ -174,40 +179,43 @@ class Engine:
         self._open -= 1
 
     async def _do(self, job: Job) -> None:
-        plan, (index, turn, repeat) = self.plan, job
-        case = plan.cases[plan.order[turn]]
-        is_bought = not self._answered[job]
+        case = self.plan.cases[self.plan.order[job[1]]]
         output = await self._output(job, case)
-        failed = output.status not in (None, EXEMPT)
-        if not failed and plan.graders:
-            output_of = partial(self._output_of, turn, repeat)
-            session = Session(self.gateway, plan.candidates[index].name, case.case_id, repeat, "judge", output_of)
-            session.output, session.images = output, case.input_images
-            waiting = []
-            for position, grader in enumerate(plan.graders):
-                if self._settled[index, turn, repeat, position]:
-                    continue
-                if exemption := grader.exempts(case):
-                    grade = Grade.exempt(exemption)
-                else:
-                    try:
-                        grade = await graded(grader, case, output.text or "", session)
-                    except Deferred:  # the other judges' requests go in the same round
-                        waiting.append(position)
-                        continue
-                    failed |= grade.status not in (SCORED, EXEMPT)
-                    self._faults.note(position, grade, is_bought=is_bought)
-                while session.opened:
-                    self._watch.graders[position].note(session.opened.pop())
-                detail = None if grade.detail is None else to_json(grade.detail)
-                found = (grade.status, grade.score, grade.passed, storable(grade.table_reason), detail)
-                self.journal.write(INSERT_GRADE, (self.run, *job, position, *found))
-            if waiting:
-                self._answered[job] = self._settled[job] = True
-                self._settled[job][waiting] = False
-                raise Deferred
+        has_failed = output.status not in (None, EXEMPT)
+        if not has_failed and self.plan.graders:
+            grades = await self._grades(job, case, output)
+            has_failed = any(grade.status not in (SCORED, EXEMPT) for grade in grades)
         self.done += 1
-        self.errors += failed
+        self.errors += has_failed
+
+    async def _grades(self, job: Job, case: Case, output: Output) -> list[Grade]:
+        """Makes and stores those that the output lacks."""
+        index, turn, repeat = job
+        output_of = partial(self._output_of, turn, repeat)
+        session = Session(self.gateway, self.plan.candidates[index].name, case.case_id, repeat, "judge", output_of)
+        session.output, session.images = output, case.input_images
+        grades, waiting = [], []
+        for position, grader in enumerate(self.plan.graders):
+            if self._settled[index, turn, repeat, position]:
+                continue
+            if exemption := grader.exempts(case):
+                grade = Grade.exempt(exemption)
+            else:
+                try:
+                    grade = await graded(grader, case, output.text or "", session)
+                except Deferred:  # the other judges' requests go in the same round
+                    waiting.append(position)
+                    continue
+                self._faults.note(position, grade, is_bought=not self._answered[job])
+            while session.opened:
+                self._watch.graders[position].note(session.opened.pop())
+            self.journal.write(INSERT_GRADE, (self.run, *job, position, *_grade_row(grade)))
+            grades.append(grade)
+        if waiting:
+            self._answered[job] = self._settled[job] = True
+            self._settled[job][waiting] = False
+            raise Deferred
+        return grades
 
     async def _output(self, job: Job, case: Case) -> Output:
         candidate = self.plan.candidates[job[0]]

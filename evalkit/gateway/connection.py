@@ -17,13 +17,14 @@ from evalkit.gateway.endpoints import Endpoint
 from evalkit.gateway.exchange import Fault, RequestFailed
 from evalkit.gateway.protocols.assembly import Assembly
 from evalkit.gateway.streaming import read_stream
-from evalkit.gateway.timeouts import Timeouts
+from evalkit.gateway.timeouts import Heard, Timeouts
 
 USER_AGENT = {"User-Agent": f"evalkit/{__version__}"}
 MOST_REPLY_BYTES = 32 * 2**20
 CONNECT_TIMEOUT_S = 5.0
 _KEEP_ALIVE_S = 4  # many servers close an idle connection at 5 s, and a request sent just then is lost
 _PROBE_AFTER_S = 60  # routers forget a connection that is silent for a few minutes
+_BROKEN = (httpx.HTTPError, aiohttp.ClientError)
 _UNSENT = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, aiohttp.ConnectionTimeoutError)
 
 
@@ -58,33 +59,38 @@ class Connection:
         request = httpx.Request("POST", url, headers=headers, stream=httpx.ByteStream(content), extensions=timeouts)
         request.read()
         try:
-            async with self._timeouts.start() as timeout:
-                response = await self._transport.handle_async_request(request)
-                # Its own stream is quicker than `aiter_bytes`, which is needed only to unpack.
-                body = cast(httpx.AsyncByteStream, response.stream)
-                try:
-                    packed = any(name.lower() == b"content-encoding" for name, _ in response.headers.raw)
-                    chunks = response.aiter_bytes() if packed else aiter(body)
-                    if stream and response.is_success and "event-stream" in response.headers.get("content-type", ""):
-                        heard = partial(self._timeouts.heard, timeout)
-                        return response, await read_stream(chunks, stream, max_tokens, self._endpoint.timeout, heard)
-                    received = bytearray()
-                    async for chunk in chunks:
-                        received += chunk
-                        if len(received) > MOST_REPLY_BYTES:
-                            raise RequestFailed(f"the reply is over {MOST_REPLY_BYTES >> 20} MiB", billed=True)
-                    return response, bytes(received)
-                finally:
-                    await body.aclose()
-        except (httpx.HTTPError, aiohttp.ClientError) as error:
-            if stream and stream.is_whole:  # only its token counts are lost
-                return response, stream.content()
+            return await self._timeouts.limit(partial(self._exchange, request, stream, max_tokens))
+        except _BROKEN as error:
             if isinstance(error.__cause__, _UNSENT):
                 raise RequestFailed(f"{self._endpoint.url} cannot be reached: {error}", Fault.UNREACHABLE) from None
             broken = f"the connection broke ({type(error.__cause__ or error).__name__})"
             raise RequestFailed(broken, Fault.TRANSIENT, billed=True) from None
         except TimeoutError:
             raise RequestFailed(f"no reply in {self._endpoint.timeout:g} s", Fault.TIMED_OUT, billed=True) from None
+
+    async def _exchange(
+        self, request: httpx.Request, stream: Assembly | None, max_tokens: int, heard: Heard
+    ) -> tuple[httpx.Response, bytes]:
+        response = await self._transport.handle_async_request(request)
+        # Its own stream is quicker than `aiter_bytes`, which is needed only to unpack.
+        body = cast(httpx.AsyncByteStream, response.stream)
+        try:
+            is_packed = b"content-encoding" in [name.lower() for name, _ in response.headers.raw]
+            chunks = response.aiter_bytes() if is_packed else aiter(body)
+            if stream and response.is_success and "event-stream" in response.headers.get("content-type", ""):
+                return response, await read_stream(chunks, stream, max_tokens, self._endpoint.timeout, heard)
+            received = bytearray()
+            async for chunk in chunks:
+                received += chunk
+                if len(received) > MOST_REPLY_BYTES:
+                    raise RequestFailed(f"the reply is over {MOST_REPLY_BYTES >> 20} MiB", billed=True)
+            return response, bytes(received)
+        except _BROKEN:
+            if stream and stream.is_whole:  # only its token counts are lost
+                return response, stream.content()
+            raise
+        finally:
+            await body.aclose()
 
     async def close(self) -> None:
         await self._transport.aclose()

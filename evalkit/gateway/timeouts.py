@@ -1,8 +1,11 @@
 """Timeouts that do not count the time spent in a server's queue."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+type Heard = Callable[[], None]
+"""To be called when a part of a streamed reply has come."""
 
 
 class Timeouts:
@@ -14,20 +17,20 @@ class Timeouts:
         self._started: dict[asyncio.Timeout, float] = {}
         self._loop = asyncio.get_running_loop()
 
-    @asynccontextmanager
-    async def start(self) -> AsyncIterator[asyncio.Timeout]:
+    async def limit[T](self, exchange: Callable[[Heard], Awaitable[T]]) -> T:
+        """What the exchange gives, or a TimeoutError."""
         async with asyncio.timeout(self._seconds) as timeout:
-            self._started[timeout] = self._loop.time()
+            began = self._started[timeout] = self._loop.time()
             try:
-                yield timeout
+                result = await exchange(partial(self._heard, timeout))
             finally:
-                began = self._started.pop(timeout)
+                del self._started[timeout]
         now = self._loop.time()
         if now - began > self._slack:  # a quick reply shows no queue
             self._restart(began, now)
+        return result
 
-    def heard(self, timeout: asyncio.Timeout) -> None:
-        """A part of a streamed reply has come."""
+    def _heard(self, timeout: asyncio.Timeout) -> None:
         now = self._loop.time()
         if now + self._seconds - (timeout.when() or 0) > self._slack:  # not for every token
             self._restart(self._started[timeout], now)
