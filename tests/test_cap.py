@@ -91,6 +91,8 @@ def test_anthropics_dearer_rates_are_set_aside_and_charged(
         {"tools": [{"type": "web_search_20250305", "name": "web_search"}]},
         {"tools": [{"google_search": {}}]},
         {"mcp_servers": [{"name": "docs"}]},
+        {"enable_search": True},
+        {"venice_parameters": {"enable_web_search": "auto"}},
     ],
 )
 def test_what_has_no_bound_is_refused_unless_it_is_free(served, provider, numbers, params):
@@ -102,6 +104,15 @@ def test_what_has_no_bound_is_refused_unless_it_is_free(served, provider, number
     assert "no budget can bound" in served.run("numbers", app, graders=ek.Exact(), budget=1).results["reason"][0]
     assert not provider.seen
     assert served.run("numbers", ek.Candidate("echo@free", params=params), graders=ek.Exact()).scores["mean"][0] == 1
+
+
+def test_a_model_that_searches_is_refused_and_search_that_is_off_is_not(served, numbers):
+    terms = {"dataset": numbers(1), "graders": ek.Exact()}
+    for model in ["m:online", "gpt-4o-search-preview", "o3-deep-research", "sonar-pro", "grok-4.20-multi-agent"]:
+        with pytest.raises(ek.RunRefused, match="no budget can bound"):
+            served.estimate(candidates=f"{model}@paid", **terms)
+    off = {"enable_search": False, "venice_parameters": {"enable_web_search": "off"}}
+    assert served.estimate(candidates=ek.Candidate("nousresearch/hermes@paid", params=off), **terms).worst_case < 0.01
 
 
 def test_the_first_wave_is_held_back_from_a_server_that_may_ignore_the_limit(served, provider, numbers):

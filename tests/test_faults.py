@@ -53,6 +53,7 @@ def test_every_case_finishes_under_429s_and_500s(served, provider, numbers):
         (lambda seen: web.Response(text="<html>Sign in to the network</html>"), "error"),
         (lambda seen: {"error": {"code": 502, "message": "upstream"}}, "error"),
         (lambda seen: completion("half an ans", finish_reason="error"), "uncertain"),
+        (lambda seen: completion("half an ans", finish_reason="insufficient_system_resource"), "uncertain"),
         (lambda seen: web.Response(text='{"choices": [{"mess'), "uncertain"),
         (lambda seen: {"choices": []}, "uncertain"),
         (reset, "uncertain"),

@@ -165,7 +165,7 @@ def test_azure(ask, provider, tail, path, header):
 def test_well_known_providers_have_a_price_and_name_their_key(lab, numbers, target, variable):
     assert variable not in os.environ  # so nothing can be sent
     estimate = lab.estimate(numbers(10), target, graders=ek.Exact())
-    assert 0 < estimate.expected < estimate.worst_case < 1
+    assert 0 < estimate.expected < estimate.worst_case < (26 if "grok" in target else 1)
     with pytest.raises(ek.RunRefused, match=variable):
         lab.run("numbers", target, graders=ek.Exact(), budget=1)
 
@@ -185,11 +185,18 @@ def test_deepseek_is_priced_at_its_dearest_hour(ask, provider, monkeypatch):
     assert ask("", "deepseek-v4-pro@there", price=None).cost == pytest.approx((1.32 + 3.96) / 1000)
 
 
-def test_the_cap_holds_though_xai_reasons_beyond_its_token_limit(served, provider, numbers, monkeypatch):
-    monkeypatch.setitem(endpoints._PROVIDERS, "127.0.0.1", "x-ai")
-    provider.models["grok"] = lambda seen: completion("ok", output_tokens=30_000 if int(seen.prompt) > 10 else 5)
-    run = served.run(numbers(60), ek.Candidate("grok@paid", max_tokens=50), graders=ek.Exact(), budget=0.2)
-    assert run.status == "stopped" and 0.1 < provider.billed(PRICE) <= 0.2
+@pytest.mark.parametrize(("model", "window"), [("x-ai/grok-4.7", 500_000), ("grok-unlisted", 2_000_000)])
+def test_the_cap_holds_though_grok_reasons_to_the_end_of_its_window(served, provider, numbers, model, window):
+    provider.models[model] = lambda seen: completion("ok", output_tokens=window - 10 if len(provider.seen) > 12 else 5)
+    budget = 3.5 * window * PRICE.output / 1e6
+    run = served.run(numbers(60), ek.Candidate(f"{model}@paid", max_tokens=50), graders=ek.Exact(), budget=budget)
+    assert run.status == "stopped" and budget / 2 < provider.billed(PRICE) <= budget
+
+
+def test_a_grok_that_does_not_reason_keeps_to_its_limit(lab, numbers):
+    off = ek.Candidate("grok-4.3@xai", params={"reasoning_effort": "none"})
+    estimate = lab.estimate(numbers(1), [off, "grok-4-fast-non-reasoning@xai", "grok-3@xai"], graders=ek.Exact())
+    assert estimate.worst_case < 0.1
 
 
 def test_a_reasoning_model_behind_a_gateway_gets_the_limit_field_that_it_asks_for(served, provider, numbers):

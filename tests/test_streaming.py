@@ -128,6 +128,12 @@ def test_mistrals_thinking_and_a_character_in_two_halves_are_joined(ask):
     assert run.outputs[["output", "reasoning"]].to_numpy().tolist() == [["rain 🌧", "Clouds."]]
 
 
+def test_a_byte_order_mark_and_characters_split_between_chunks_lose_nothing(ask):
+    written = b"".join(deltas({"content": "X"}, {"content": "!"})).replace(b"X", "ż🌧\u2028".encode())
+    chunks = ["\ufeff".encode(), *(written[at : at + 3] for at in range(0, len(written), 3))]
+    assert ask(lambda seen: stream(seen, chunks)).outputs["output"][0] == "ż🌧\u2028!"
+
+
 def test_anthropics_counts_are_running_totals(ask):
     start = {"usage": {"input_tokens": 100, "cache_read_input_tokens": 1000, "output_tokens": 1}, "content": []}
     end = {"usage": {"input_tokens": None, "output_tokens": 50}, "delta": {"stop_reason": "max_tokens"}}

@@ -1,16 +1,18 @@
 """How much money a request sets aside, and the token limit that goes with it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from evalkit.gateway.budget import Need
 from evalkit.gateway.endpoints import Model
 from evalkit.gateway.exchange import Reply, Request
+from evalkit.gateway.prices import listed_window
 from evalkit.gateway.tariffs import dearest_tariff
 
 _KEEP_TO_LIMITS = ("openai", "anthropic", "google")
 _UNLIMITED_TOKENS = 16_384  # what a server that ignores the limit is taken to write
-_UNLIMITED_REASONING = 32_768  # xAI's token limit leaves reasoning out, so this much is set aside for it
+_GROK_THAT_REASONS = re.compile(r"grok-(?!2|3(?!-mini)|.*non-reasoning)")
 _FEWEST_TOKENS = 64
 _MODEST_TOKENS = 256
 _REPLIES_TO_GO_BY = 10
@@ -49,11 +51,10 @@ class Allowance:
         self.full_limit = model.default_max_tokens if request.max_tokens is None else request.max_tokens
         self.price = model.price(self.input_tokens, dearest_tariff(model, request))
         self._fewest = _FEWEST_TOKENS + _thinking_tokens(request) if request.max_tokens is None else self.full_limit
-        reasons_freely = model.endpoint.provider == "x-ai" and "non-reasoning" not in model.name
-        self._beyond_limit = _UNLIMITED_REASONING if reasons_freely else 0
+        self._whatever_the_limit = _unlimited_reasoning(model, request)
 
     def worst_case(self, limit: int) -> float:
-        return self.price.worst_case(self.input_tokens, limit + self._beyond_limit) * self._billing.excess
+        return self.price.worst_case(self.input_tokens, max(limit, self._whatever_the_limit)) * self._billing.excess
 
     def need(self) -> Need:
         full = self.worst_case(self.full_limit)
@@ -89,9 +90,22 @@ class Allowance:
             self._fewest = max(self._fewest, 2 * limit)
 
 
+def _fields(request: Request) -> Mapping[str, object]:
+    return request.relayed.body if request.relayed else request.params or {}
+
+
+def _unlimited_reasoning(model: Model, request: Request) -> int:
+    """Grok's token limit leaves its reasoning out, wherever it is served. Only the context window ends that."""
+    name = model.name.lower().rpartition("/")[2]
+    if not _GROK_THAT_REASONS.search(name):
+        return 0
+    # xAI refuses this if the model cannot keep to it. Another host might drop it.
+    is_off = model.endpoint.provider == "x-ai" and _fields(request).get("reasoning_effort") == "none"
+    return 0 if is_off else listed_window("x-ai", name)
+
+
 def _thinking_tokens(request: Request) -> int:
     """Anthropic refuses a limit that is not above these."""
-    fields = request.relayed.body if request.relayed else request.params or {}
-    thinking = fields.get("thinking")
+    thinking = _fields(request).get("thinking")
     tokens = thinking.get("budget_tokens") if isinstance(thinking, Mapping) else 0
     return tokens if isinstance(tokens, int) else 0

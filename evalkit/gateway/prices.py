@@ -93,6 +93,14 @@ def listed_price(provider: str, model: str, tier: str | None = None) -> Tiers | 
     return tuple((start, Price(*(_rate_above(rate, start) for rate in rates))) for start in starts)
 
 
+@cache
+def listed_window(provider: str, model: str) -> int:
+    """A model's context window in tokens, or the provider's largest if the model is not listed with one."""
+    listed = get_snapshot().find_provider(None, provider, None)
+    found = listed.find_model(model)
+    return (found and found.context_window) or max(each.context_window or 0 for each in listed.models)
+
+
 def _rate_above(rate: Any, tokens: int) -> Any:
     if hasattr(rate, "tiers"):
         rate = [rate.base, *(tier.price for tier in rate.tiers if tier.start <= tokens)][-1]

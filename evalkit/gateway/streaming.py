@@ -2,6 +2,7 @@
 
 import re
 import time
+from codecs import BOM_UTF8
 from collections.abc import AsyncIterator, Callable
 
 lazy import httpx2
@@ -53,8 +54,10 @@ async def read_stream(
     last_event = time.monotonic()
 
     async def watched() -> AsyncIterator[bytes]:
-        room = _MOST_EVENT_BYTES + _BYTES_PER_TOKEN * max_tokens
+        room = whole = _MOST_EVENT_BYTES + _BYTES_PER_TOKEN * max_tokens
         async for chunk in chunks:
+            if room == whole:  # the parser would take it for part of a field's name, and lose the first event
+                chunk = chunk.removeprefix(BOM_UTF8)
             room -= len(chunk)
             if room < 0:
                 raise RequestFailed("the stream goes on far beyond its token limit", billed=True)

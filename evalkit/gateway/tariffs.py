@@ -1,5 +1,6 @@
 """What a request asks for, or a reply was given, that moves its rates from the standard ones."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 from evalkit.core.errors import RunRefused
@@ -7,7 +8,13 @@ from evalkit.core.spec import Form
 from evalkit.gateway.endpoints import Model
 from evalkit.gateway.exchange import BATCH, STANDARD, Request, Tariff
 
-_UNBOUNDED_FIELDS = ("container", "mcp_servers", "search_parameters")
+_UNBOUNDED_FIELDS = """compound_custom container enable_search enable_web_scraping enable_web_search mcp_servers
+    search_parameters web-search web_search""".split()
+_UNBOUNDED_MODELS = re.compile(
+    r"[:-]online$|-search-(preview|api)|-(web|deep)-search|\bo\d.*-deep-research|(^|/)sonar(-|$)|groq/compound"
+    r"|grok.*multi-agent|enable_web_\w+=(on|auto|true)"
+)
+_OFF: tuple[object, ...] = (None, False, "off", [], {}, {"mode": "off"}, {"enable": False})
 _STANDARD_CACHE_LIVES = (None, "5m", "30m")
 
 
@@ -15,14 +22,15 @@ def tariff_asked(model: Model, request: Request) -> Tariff:
     """Refuses a request whose size does not bound its cost."""
     if model.is_free:
         return STANDARD
-    if model.name.endswith(":online"):
-        raise _unbounded(model, "web search")
+    if _UNBOUNDED_MODELS.search(model.name):
+        raise _unbounded(model, "the search or agents that its name stands for")
     tier = BATCH if request.batched else None
     if not (params := request.params):
         return Tariff(tier) if tier else STANDARD
-    for name in _UNBOUNDED_FIELDS:
-        if params.get(name):
-            raise _unbounded(model, f"params[{name!r}]")
+    for holder in (params, *_forms(params.get("venice_parameters"))):
+        for name in _UNBOUNDED_FIELDS:
+            if holder.get(name) not in _OFF:
+                raise _unbounded(model, f"the parameter {name!r}")
     for tool in _forms(params.get("tools")):
         is_own = tool.get("type") in (None, "function", "custom") and tool.keys() & {"name", "function", "custom"}
         if not is_own:

@@ -58,7 +58,7 @@ class Chat(Protocol):
     def reply(self, body: Form) -> Reply:
         choice = body["choices"][0]
         finish_reason = choice.get("finish_reason")
-        if choice.get("error") or finish_reason in ("error", "abort"):
+        if choice.get("error") or finish_reason in ("error", "abort", "insufficient_system_resource"):
             raise failure_in(choice.get("error") or f"the server ended its reply with {finish_reason!r}", billed=True)
         message = choice.get("message") or {}  # Gemini leaves it out when it filters
         if not message and not finish_reason:
