@@ -489,7 +489,7 @@ def bundle(tmp_path, monkeypatch):
     (folder := tmp_path / "bundle").mkdir()
     for name in ("a.ipynb", "b.ipynb"):
         (folder / name).write_text("{}")
-    monkeypatch.setattr("evalkit.api.dataset.bundled_folder", lambda name: folder)
+    monkeypatch.setattr("evalkit.cli.starting.bundled_folder", lambda name: folder)
 
 
 def test_notebooks_never_overwrite_edits(cli, bundle):
