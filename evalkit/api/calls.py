@@ -10,7 +10,7 @@ from evalkit.candidates.base import HELD
 from evalkit.candidates.candidate import Candidate
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError
-from evalkit.engine.estimate import estimate
+from evalkit.engine.estimator import estimate
 from evalkit.engine.launch import Launch
 from evalkit.engine.plan import Plan
 from evalkit.engine.results import StoredRun

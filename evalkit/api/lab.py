@@ -35,7 +35,8 @@ from evalkit.decisions.history import runs_on, tried_in
 from evalkit.display.format import spending
 from evalkit.display.view import Displayed, View
 from evalkit.engine.arms import arms_of, warn_of_kinship
-from evalkit.engine.estimate import Estimate, estimate
+from evalkit.engine.estimate import Estimate
+from evalkit.engine.estimator import estimate
 from evalkit.engine.launch import Launch, remembered
 from evalkit.engine.plan import Plan, Planning, functions_by_name, graders_for, stored_plan
 from evalkit.gateway import keys

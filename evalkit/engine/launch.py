@@ -15,7 +15,7 @@ from evalkit.core.marks import same_but_for_code
 from evalkit.core.spec import check_number, check_text, digest, storable, to_form
 from evalkit.core.status import COMPLETED
 from evalkit.display.progress import ProgressBar
-from evalkit.engine.estimate import estimate
+from evalkit.engine.estimator import estimate
 from evalkit.engine.execution import Execution, active
 from evalkit.engine.jobs import Terms, output_row
 from evalkit.engine.plan import Plan

@@ -11,7 +11,7 @@ from evalkit.core.marks import changes, changes_since, in_words, same_but_for_co
 from evalkit.core.output import Output
 from evalkit.core.spec import Form, to_form
 from evalkit.core.status import COMPLETED
-from evalkit.engine.estimate import estimate
+from evalkit.engine.estimator import estimate
 from evalkit.engine.execution import Execution
 from evalkit.engine.jobs import Terms
 from evalkit.engine.launch import remembered

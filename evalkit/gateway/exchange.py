@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from evalkit.core.errors import EvalkitError, InputError
-from evalkit.core.image import Image, most_tokens, usual_tokens
+from evalkit.core.image import Image, images_in, most_tokens, usual_tokens
 from evalkit.core.message import NATIVE, Message, all_images, assistant_message, text_in, with_images
 from evalkit.core.spec import Form, check_number, to_json
 
@@ -97,10 +97,17 @@ class Request:
         return size
 
     def usual_input_tokens(self) -> int:
-        size = sum(len(text_in(message).encode()) + 16 for message in self.messages)
-        extras = [self.params, self.tools, *(message.get("tool_calls") for message in self.messages)]
-        size += sum(len(to_json(extra)) for extra in extras if extra)
-        return size // 4 + sum(map(usual_tokens, all_images(self.messages)))
+        size = images = 0
+        for message in self.messages:
+            size += len(text_in(message).encode()) + 16
+            if calls := message.get("tool_calls"):
+                size += len(to_json(calls))
+            if "images" in message:
+                images += sum(map(usual_tokens, images_in(message)))
+        for extra in (self.params, self.tools):
+            if extra:
+                size += len(to_json(extra))
+        return size // 4 + images
 
 
 def check_settings(max_tokens: int | None, temperature: float | None, params: Mapping[str, Any] | None) -> None:
