@@ -273,6 +273,18 @@ def test_a_batch_cancelled_at_the_provider_is_not_sent_again_unasked(lab, provid
     assert lab.resume(run).status == "completed"
 
 
+@both
+def test_a_key_that_a_batch_echoes_is_not_stored(lab, provider, numbers, target, protocol, monkeypatch):
+    key = "sk-a/long-secret"
+    monkeypatch.setenv("BATCH_KEY", key)
+    lab.add_endpoint("keyed", provider.url, protocol=protocol, api_key_env="BATCH_KEY")
+    replies = {"0": f"Your key is {key}", "1": Refusal(400, f"Not with {key}")}
+    provider.models[MODELS[protocol]] = lambda seen: replies[seen.prompt]
+    run = lab.run(numbers(2), f"{MODELS[protocol]}@keyed", graders=ek.Exact(), budget=1, batch=True)
+    stored = run.requests.to_csv() + run.outputs.to_csv()
+    assert "Your key is [key]" in stored and "Not with [key]" in stored and "long-secret" not in stored
+
+
 def test_a_batch_that_is_no_longer_kept_stays_at_risk_and_is_asked_again(lab, provider, numbers, target, monkeypatch):
     run = held(lab, provider, numbers(2), target).cancel()
     provider.batches.clear()

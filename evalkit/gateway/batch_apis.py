@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import httpx
 import orjson
 
-from evalkit.core.spec import Form, storable_json
+from evalkit.core.spec import Form
 from evalkit.gateway.connection import USER_AGENT, trusted
 from evalkit.gateway.endpoints import Model
 from evalkit.gateway.exchange import Fault, RequestFailed
-from evalkit.gateway.faults import failure_in, failure_of
-from evalkit.gateway.keys import key_for
+from evalkit.gateway.faults import MALFORMED, body_of, failure_in, failure_of
+from evalkit.gateway.keys import key_for, without_key
 from evalkit.gateway.protocols import protocol_for
 from evalkit.store.batches import OpenBatch
 
@@ -85,10 +85,10 @@ class BatchApi(ABC):
         except httpx.HTTPError as error:
             broken = f"the connection broke ({type(error).__name__})"
             raise RequestFailed(broken, Fault.TRANSIENT, billed=creates) from None
+        content = without_key(response.content, self._key)
         if response.is_success:
-            return response.content
-        text = response.text[:20_000]
-        failure = failure_of(response.status_code, response.headers, text.replace(self._key or "[key]", "[key]"), "")
+            return content
+        failure = failure_of(response.status_code, response.headers, content[:20_000].decode(errors="replace"), "")
         failure.billed = creates and (response.is_server_error or failure.fault is Fault.TRANSIENT)
         raise NotFound(str(failure), Fault.FATAL) if response.status_code == 404 else failure
 
@@ -118,8 +118,8 @@ class BatchApi(ABC):
 
 def _read(content: bytes) -> Form:
     try:
-        return dict(storable_json(json.loads(content.decode(errors="replace"))))
-    except ValueError, TypeError:  # a proxy's page, or half a file
+        return body_of(content)
+    except MALFORMED:  # a proxy's page, or half a file
         raise RequestFailed(
             f"the reply is not the provider's: {content[:80]!r}", Fault.TRANSIENT, billed=True
         ) from None

@@ -20,7 +20,8 @@ from evalkit.gateway.allowance import Allowance, Billing
 from evalkit.gateway.caching import mark_shared
 from evalkit.gateway.dialect import Dialect
 from evalkit.gateway.endpoints import Model
-from evalkit.gateway.exchange import BATCH, Deferred, Fault, Halt, Request, RequestFailed, Tariff
+from evalkit.gateway.exchange import BATCH, Deferred, Fault, Halt, Reply, Request, RequestFailed, Tariff
+from evalkit.gateway.faults import MALFORMED
 from evalkit.gateway.gateway import Gateway
 from evalkit.gateway.protocols import protocol_at, protocol_for
 from evalkit.gateway.tariffs import can_batch, tariff_asked, tariff_given
@@ -227,15 +228,10 @@ class Batches:
             self._room[batch.target] = batch.size // 2
         for number, entry, worst_case in self._ledger.stretch(batch.first, batch.size):
             self._budget.risk(-worst_case)
-            result = ended.results.get(number - batch.first, ended.rest)
-            if not isinstance(result, RequestFailed):
-                try:
-                    self._log_reply(batch, model, number, entry, worst_case, result)
-                    continue
-                except RequestFailed as failure:
-                    result = failure
-                except ValueError, LookupError, TypeError, AttributeError:
-                    result = RequestFailed("the reply is not a model's", Fault.TRANSIENT, billed=True)
+            result = _read(batch, model, ended.results.get(number - batch.first, ended.rest))
+            if isinstance(result, Reply):
+                self._log_reply(model, number, entry, result, worst_case, batch.lowered[number - batch.first])
+                continue
             cost = worst_case if result.billed else 0.0
             self._ledger.failed(number, result, cost)
             self._budget.risk(cost)
@@ -247,11 +243,8 @@ class Batches:
             self._gateway.stop(f"Batch {batch.id} was cancelled at the provider. Resume to ask for the rest again.")
 
     def _log_reply(
-        self, batch: OpenBatch, model: Model, number: int, entry: Entry, worst_case: float, body: Form
+        self, model: Model, number: int, entry: Entry, reply: Reply, worst_case: float, lowered_to: int
     ) -> None:
-        reply = protocol_at(batch.path, model)[0].reply(body)
-        reply.latency_s = nan  # the wait says nothing of the model
-        reply.tariff = tariff_given(body, Tariff(**batch.tariff))._replace(tier=BATCH)
         cost = model.cost_of(reply)
         reply.cost = worst_case if cost is None else cost
         if cost is None:
@@ -260,7 +253,6 @@ class Batches:
             self._budget.charge(cost)
         if reply.usage:
             self._gateway.lengths_of(model, entry).note(reply.usage.output)
-        lowered_to = batch.lowered[number - batch.first]
         self._ledger.answered(number, reply, reply.cost, estimated=cost is None, lowered_to=lowered_to)
 
     def _note_failure(self, model: Model, entry: Entry, failure: RequestFailed) -> None:
@@ -291,6 +283,20 @@ class Batches:
     async def close(self) -> None:
         for api in self._apis.values():
             await api.close()
+
+
+def _read(batch: OpenBatch, model: Model, result: Form | RequestFailed) -> Reply | RequestFailed:
+    if isinstance(result, RequestFailed):
+        return result
+    try:
+        reply = protocol_at(batch.path, model)[0].reply(result)
+        reply.tariff = tariff_given(result, Tariff(**batch.tariff))._replace(tier=BATCH)
+    except RequestFailed as failure:
+        return failure
+    except MALFORMED:
+        return RequestFailed("the reply is not a model's", Fault.TRANSIENT, billed=True)
+    reply.latency_s = nan  # the wait says nothing of the model
+    return reply
 
 
 def _parts(items: list[_Item], api: BatchApi) -> Iterator[list[_Item]]:

@@ -1,5 +1,6 @@
 """Reads a provider's error: whether to try again, when, and whether anything will work."""
 
+import json
 import math
 import re
 import time
@@ -10,7 +11,11 @@ from typing import Any
 
 import orjson
 
+from evalkit.core.spec import Form, storable_json
 from evalkit.gateway.exchange import Fault, RequestFailed
+
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+"""What comes of reading a body that has another shape than was expected."""
 
 _NO_CREDIT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|spend_limit_(exceeded|reached)|usage_limit_exceeded|billing_error"
@@ -28,6 +33,11 @@ _NEVER_FITS = re.compile("Request too large for")  # OpenAI's, for one that pass
 _LOADING = re.compile("loading", re.IGNORECASE)
 _MODERATED = re.compile("moderation|flagged", re.IGNORECASE)
 _RETRY_DELAY = re.compile(r'"retryDelay": ?"([\d.]+)s"')
+
+
+def body_of(content: bytes) -> Form:
+    """A reply that is cut inside a character is still paid for, so it is read as far as it can be."""
+    return dict(storable_json(json.loads(content.decode(errors="replace"))))
 
 
 def failure_of(status: int, headers: Mapping[str, str], text: str, sent: str) -> RequestFailed:

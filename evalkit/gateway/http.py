@@ -1,17 +1,14 @@
 """Asks a model over HTTP, and reads its reply or its refusal."""
 
-import json
-
 import httpx
 
 from evalkit.core.message import without_native
-from evalkit.core.spec import storable_json
 from evalkit.gateway.connection import Connection
 from evalkit.gateway.dialect import Dialect
 from evalkit.gateway.endpoints import Model
 from evalkit.gateway.exchange import RELAYED, Fault, Reply, Request, RequestFailed
-from evalkit.gateway.faults import failure_in, failure_of, is_near_limit
-from evalkit.gateway.keys import key_for
+from evalkit.gateway.faults import MALFORMED, body_of, failure_in, failure_of, is_near_limit
+from evalkit.gateway.keys import key_for, without_key
 from evalkit.gateway.protocols import protocol_at, protocol_for
 from evalkit.gateway.protocols.assembly import ASSEMBLIES, Assembly
 from evalkit.gateway.protocols.base import Protocol
@@ -21,8 +18,6 @@ from evalkit.gateway.streaming import LONG_REPLY_TOKENS, Streaming
 from evalkit.gateway.tariffs import tariff_asked, tariff_given
 from evalkit.gateway.timeouts import Timeouts
 
-_SHORTEST_SECRET = 8  # servers that ignore keys are given words such as "none", which replies may rightly hold
-
 
 class RemoteModel:
     def __init__(self, model: Model, timeouts: Timeouts) -> None:
@@ -30,11 +25,8 @@ class RemoteModel:
         self._plain_route = plain, httpx.URL(plain.url())
         self._tools_route = with_tools, httpx.URL(with_tools.url())
         self._dialect, self._streaming = Dialect(model), Streaming()
-        key = key_for(model.endpoint)
-        self._key_echoes: set[bytes] = set()
-        if key and len(key) >= _SHORTEST_SECRET:
-            self._key_echoes = {key.encode(), key.replace("/", "\\/").encode()}
-        self._connection = Connection(model.endpoint, plain.headers(key), timeouts)
+        self._key = key_for(model.endpoint)
+        self._connection = Connection(model.endpoint, plain.headers(self._key), timeouts)
 
     async def send(self, request: Request, max_tokens: int) -> Reply:
         try:
@@ -59,8 +51,7 @@ class RemoteModel:
             response, content = await self._connection.post(url, sent, headers, stream, max_tokens)
             if not stream or not self._streaming.may_be_refused(response.status_code, content):
                 break
-        for echo in self._key_echoes:
-            content = content.replace(echo, b"[key]")
+        content = without_key(content, self._key)
         if response.status_code != 200:
             raise self._failure(protocol, request, sent, response, content[:20_000].decode(errors="replace"))
         reply = _read(protocol, request, sent, content, stream)
@@ -87,8 +78,7 @@ class RemoteModel:
 
 def _read(protocol: Protocol, request: Request, sent: bytes, content: bytes, stream: Assembly | None) -> Reply:
     try:
-        # A reply that is cut inside a character is still paid for.
-        body = storable_json(json.loads(content.decode(errors="replace")))
+        body = body_of(content)
         if body.get("error"):
             billed = bool(body.get("usage") or (stream and stream.has_output))
             raise failure_in(body["error"], billed=billed, sent=sent.decode())
@@ -97,7 +87,7 @@ def _read(protocol: Protocol, request: Request, sent: bytes, content: bytes, str
         if request.relayed:
             reply.structure = {**without_native([reply.message])[0], RELAYED: body}
         return reply
-    except ValueError, LookupError, TypeError, AttributeError, RecursionError:
+    except MALFORMED:
         start = " ".join(content[:200].decode(errors="replace").split())
         is_page = start.startswith("<")  # from a proxy, so no model was reached
         raise RequestFailed(f"the reply is not a model's: {start!r}", Fault.TRANSIENT, billed=not is_page) from None

@@ -16,6 +16,8 @@ from evalkit.core.files import write_file
 from evalkit.core.spec import digest
 from evalkit.gateway.endpoints import WELL_KNOWN, Endpoint
 
+_SHORTEST_SECRET = 8  # servers that ignore keys are given words such as "none", which replies may rightly hold
+
 
 def _pair(endpoint: Endpoint) -> str:
     return digest([urlsplit(endpoint.url)[:2], endpoint.api_key_env]).hex()
@@ -50,3 +52,11 @@ def key_for(endpoint: Endpoint) -> str | None:
     if not (key.isascii() and key.isprintable()):
         raise RunRefused(f"{variable} holds a line break or another character that no key has. Set it again.")
     return key
+
+
+def without_key(content: bytes, key: str | None) -> bytes:
+    """A server's response, with any echo of the key blanked out."""
+    if not key or len(key) < _SHORTEST_SECRET:
+        return content
+    secret = key.encode()
+    return content.replace(secret, b"[key]").replace(secret.replace(b"/", b"\\/"), b"[key]")

@@ -9,6 +9,7 @@ lazy import httpx2
 
 from evalkit.core.spec import Form
 from evalkit.gateway.exchange import Fault, Reply, RequestFailed
+from evalkit.gateway.faults import MALFORMED
 from evalkit.gateway.protocols.assembly import ASSEMBLIES, Assembly
 
 LONG_REPLY_TOKENS = 4096
@@ -77,5 +78,5 @@ async def read_stream(
         if not assembly.is_whole:
             raise RequestFailed("the stream ended before the reply did", Fault.TRANSIENT, billed=True)
         return assembly.content()
-    except httpx2.SSEError, ValueError, LookupError, TypeError, AttributeError, RecursionError:
+    except (httpx2.SSEError, *MALFORMED):
         raise RequestFailed("the stream is not a model's", Fault.TRANSIENT, billed=True) from None

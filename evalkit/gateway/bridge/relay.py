@@ -12,6 +12,7 @@ from evalkit.gateway.bridge.bounds import check_bounded, holds_sealed_reasoning,
 from evalkit.gateway.bridge.dialects import Dialect
 from evalkit.gateway.endpoints import Directory, Model
 from evalkit.gateway.exchange import RELAYED, TOOLS_PROMPT_TOKENS, Relayed, Reply, Request, RequestFailed
+from evalkit.gateway.faults import MALFORMED
 
 _OUR_FIELDS = ("model", "stream", "stream_options")
 _LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
@@ -41,7 +42,7 @@ class Relay:
         except EvalkitError as refusal:
             self._refusal = self._refusal or refusal
             raise
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        except MALFORMED as error:
             self._refusal = InputError(f"A request through gateway.url is not in its API's form: {error!r:.200}")
             raise self._refusal from None
         finally:
