@@ -18,13 +18,13 @@ from evalkit.core.spec import Form, to_json
 from evalkit.core.words import counted
 from evalkit.gateway.allowance import Allowance, Billing
 from evalkit.gateway.caching import mark_shared
-from evalkit.gateway.dialect import Dialect
 from evalkit.gateway.endpoints import Model
 from evalkit.gateway.exchange import BATCH, Deferred, Fault, Halt, Reply, Request, RequestFailed, Tariff
 from evalkit.gateway.faults import MALFORMED
 from evalkit.gateway.gateway import Gateway
 from evalkit.gateway.protocols import protocol_at, protocol_for
 from evalkit.gateway.tariffs import can_batch, tariff_asked, tariff_given
+from evalkit.gateway.writer import RequestWriter
 from evalkit.store.batches import OpenBatch
 from evalkit.store.journal import BATCHED, SET_BATCHES
 from evalkit.store.requests import Entry, Settlement
@@ -70,7 +70,7 @@ class Batches:
         self.open = still_open
         self._queue: list[_Item] = []
         self._apis: dict[str, BatchApi] = {}
-        self._dialects: dict[str, Dialect] = {}
+        self._writers: dict[str, RequestWriter] = {}
         self._attempts = Counter[_Asked]()
         self._given_up: dict[_Asked, RequestFailed] = {}
         self._room: dict[str, int] = {}
@@ -95,7 +95,7 @@ class Batches:
             if entry.role == "judge" and failure.fault is Fault.FATAL:
                 self._gateway.fail_for_judge(model, str(failure))
             raise RequestFailed(f"{model.target}: {failure}", failure.fault)
-        request = self._dialect(model).fitted(replace(request, batched=True))
+        request = self._writer(model).fitted(replace(request, batched=True))
         self._queue.append(_Item(model, request, entry))
         raise Deferred
 
@@ -109,7 +109,7 @@ class Batches:
             for item in items:
                 protocol = protocol_for(item.model, with_tools=bool(item.request.tools))
                 try:
-                    item.body = self._dialect(item.model).written(protocol, item.request, item.limit)
+                    item.body = self._writer(item.model).written(protocol, item.request, item.limit)
                 except RequestFailed as failure:
                     self._given_up[item.entry.fingerprint, item.entry.candidate] = failure
                 else:
@@ -259,7 +259,7 @@ class Batches:
         asked = entry.fingerprint, entry.candidate
         self._attempts[asked] += 1
         is_first_refusal = failure.fault is Fault.REJECTED and self._attempts[asked] == 1
-        if is_first_refusal and self._dialect(model).drops_schemas_after(str(failure)):
+        if is_first_refusal and self._writer(model).drops_schemas_after(str(failure)):
             return
         if failure.fault is Fault.NO_CREDIT:
             self._gateway.stop_for_credit(model, failure)
@@ -270,10 +270,10 @@ class Batches:
         self._ledger.journal.write(SET_BATCHES, (to_json(list(map(asdict, self.open))), self._ledger.run))
         await self._ledger.journal.committed()
 
-    def _dialect(self, model: Model) -> Dialect:
-        if model.target not in self._dialects:
-            self._dialects[model.target] = Dialect(model)
-        return self._dialects[model.target]
+    def _writer(self, model: Model) -> RequestWriter:
+        if model.target not in self._writers:
+            self._writers[model.target] = RequestWriter(model)
+        return self._writers[model.target]
 
     def _api(self, target: str) -> BatchApi:
         if target not in self._apis:

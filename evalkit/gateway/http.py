@@ -4,7 +4,6 @@ import httpx
 
 from evalkit.core.message import without_native
 from evalkit.gateway.connection import Connection
-from evalkit.gateway.dialect import Dialect
 from evalkit.gateway.endpoints import Model
 from evalkit.gateway.exchange import RELAYED, Fault, Reply, Request, RequestFailed
 from evalkit.gateway.faults import MALFORMED, body_of, failure_in, failure_of, is_near_limit
@@ -17,6 +16,7 @@ from evalkit.gateway.retry import MOST_ATTEMPTS
 from evalkit.gateway.streaming import LONG_REPLY_TOKENS, Streaming
 from evalkit.gateway.tariffs import tariff_asked, tariff_given
 from evalkit.gateway.timeouts import Timeouts
+from evalkit.gateway.writer import RequestWriter
 
 
 class RemoteModel:
@@ -24,13 +24,13 @@ class RemoteModel:
         plain, with_tools = protocol_for(model), protocol_for(model, with_tools=True)
         self._plain_route = plain, httpx.URL(plain.url())
         self._tools_route = with_tools, httpx.URL(with_tools.url())
-        self._dialect, self._streaming = Dialect(model), Streaming()
+        self._writer, self._streaming = RequestWriter(model), Streaming()
         self._key = key_for(model.endpoint)
         self._connection = Connection(model.endpoint, plain.headers(self._key), timeouts)
 
     async def send(self, request: Request, max_tokens: int) -> Reply:
         try:
-            return await self._ask(self._dialect.fitted(request), max_tokens)
+            return await self._ask(self._writer.fitted(request), max_tokens)
         except RequestFailed as failure:
             if failure.fault is Fault.TIMED_OUT:  # on a slow server, every reply is long
                 self._streaming.above_tokens = 0
@@ -47,7 +47,7 @@ class RemoteModel:
         ways = self._streaming.ways_to_ask(protocol.path, max_tokens)
         for way in (*ways, None):  # failing all those, the reply comes whole
             stream = ASSEMBLIES[protocol.path]() if way else None
-            sent = self._dialect.written(protocol, request, max_tokens, way)
+            sent = self._writer.written(protocol, request, max_tokens, way)
             response, content = await self._connection.post(url, sent, headers, stream, max_tokens)
             if not stream or not self._streaming.may_be_refused(response.status_code, content):
                 break
@@ -66,9 +66,9 @@ class RemoteModel:
         """One that the next attempt will not meet is tried again at once."""
         failure = failure_of(response.status_code, response.headers, text, sent.decode())
         may_drop_schema = request.schema and not request.needs_schema and response.status_code in (400, 404, 422, 501)
-        if may_drop_schema and self._dialect.drops_schemas_after(text):
+        if may_drop_schema and self._writer.drops_schemas_after(text):
             failure.fault, failure.wait = Fault.TRANSIENT, 0
-        if protocol.path == Chat.path and b'"max_tokens":' in sent and self._dialect.renames_limit_after(text):
+        if protocol.path == Chat.path and b'"max_tokens":' in sent and self._writer.renames_limit_after(text):
             failure.fault, failure.wait = Fault.TRANSIENT, 0
         return failure
 

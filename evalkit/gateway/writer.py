@@ -18,7 +18,7 @@ _ABOUT_SCHEMA = re.compile("response_format|output_config|schema")
 _ADVISES_NEW_NAME = re.compile(r"\buse\b.{1,12}max_completion_tokens", re.IGNORECASE)
 
 
-class Dialect:
+class RequestWriter:
     def __init__(self, model: Model) -> None:
         host = urlsplit(model.endpoint.url).hostname or ""
         self._has_tiers = model.endpoint.provider == "openai" or host.endswith(".api.openai.com")
