@@ -62,6 +62,12 @@ def share_pip_settings() -> None:
     os.environ.setdefault("UV_HTTP_TIMEOUT", "300")  # a mirror may fetch a whole wheel before it answers
 
 
+def limit_hub_timeout() -> None:
+    """Mirrors of the model hub advise a timeout of decades, on which httpcore2 2.19 overflows. A day does as well."""
+    if seconds := os.environ.get("HF_HUB_ETAG_TIMEOUT"):
+        os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(seconds), 86_400))
+
+
 def install(extras: str) -> None:
     """Does nothing if these extras were installed since pyproject.toml last changed."""
     done = VENV / f"installed-{extras}"
@@ -115,6 +121,7 @@ def main(task: str = "", *arguments: str) -> None:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     make_venv()
     share_pip_settings()
+    limit_hub_timeout()
     install(EXTRAS[task])
     if task == "test":
         install_programs()

@@ -115,6 +115,6 @@ def test_a_local_judge_is_read_by_token_probability(lab):
     pytest.importorskip("transformers")
     texts = ("Paris is the capital of France.", "Bananas are yellow.")
     grader = ek.Pairwise("google/flan-t5-base@local", "It names the capital of France.", against="old")
-    ahead, behind = duel(lab, [texts, texts[::-1]], grader).results["score"][:2]
+    ahead, behind = duel(lab, [texts, texts[::-1]], grader, distinct=1).results["score"][:2]
     assert ahead > 0.5
     assert ahead + behind == pytest.approx(1, abs=1e-3)

@@ -94,7 +94,9 @@ def _answer(name: str, max_tokens: int, requests: Sequence[Request]) -> list[Out
         try:
             network, tokenizer = _load(name)
         except Exception as error:
-            return [(None, RequestFailed(f"it could not be loaded: {error}"[:400], Fault.FATAL))] * len(requests)
+            cause = f" ({error.__cause__!r:.200})" if error.__cause__ else ""  # transformers hides a broken download
+            failure = RequestFailed(f"it could not be loaded{cause}: {error!s:.400}", Fault.FATAL)
+            return [(None, failure)] * len(requests)
         outcomes: dict[int, Outcome] = {}
         prompts: dict[int, list[int]] = {}
         room = 1 if requests[0].choices else max_tokens
