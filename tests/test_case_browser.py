@@ -1,8 +1,8 @@
-"""The case browser, as a report has it, in one Chromium."""
+"""The case browser, as a report has it, in one browser."""
 
 import pandas as pd
 import pytest
-from browser import browser
+from browser import browser, stop_in_firefox
 
 import evalkit as ek
 
@@ -13,20 +13,20 @@ ARABIC = "{user_name} مرحبا بك في المتجر."
 
 
 @pytest.fixture(scope="module")
-def chromium():
-    with browser(width=390, height=720) as seen:
-        yield seen
+def seen():
+    with browser(width=390, height=720) as opened:
+        yield opened
 
 
 @pytest.fixture
-def visit(chromium, tmp_path):
+def visit(seen, tmp_path):
     def opened(subject):
-        chromium.page.goto(subject.report(tmp_path / "report.html").as_uri())
-        chromium.page.wait_for_selector("article")
-        return chromium.page
+        seen.page.goto(subject.report(tmp_path / "report.html").as_uri())
+        seen.page.wait_for_selector("article")
+        return seen.page
 
     yield opened
-    assert not chromium.errors
+    assert not seen.errors
 
 
 @pytest.fixture
@@ -76,6 +76,7 @@ def test_cases_are_narrowed_by_slice_grader_and_words_and_sorted(visit, run):
 def test_filters_outlive_back_and_are_named_in_print(visit, run):
     page = visit(run)
     ids(page, candidate=NEW, outcome="lost")
+    stop_in_firefox("go back, or show the print view,")
     page.goto("about:blank")
     page.go_back()
     page.wait_for_selector("article")
@@ -97,7 +98,7 @@ def test_the_answer_fits_a_phones_first_screen(visit):
     assert page.locator("#slice option").all_inner_texts() == ["all", "half = 0 (300)", "half = 1 (300)"]
     box = page.locator(".answer").bounding_box()
     assert box["y"] + box["height"] < 720
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
 def test_people_stay_beside_the_chosen_checker(visit):

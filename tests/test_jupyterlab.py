@@ -1,4 +1,4 @@
-"""The widgets in a real JupyterLab, on loopback, driven in headless Chromium."""
+"""The widgets in a real JupyterLab, on loopback, driven in a headless browser."""
 
 import asyncio
 import json
@@ -14,7 +14,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from browser import browser
+from browser import FIREFOX, browser, fill, requests_for
 from playwright.sync_api import expect
 
 pytestmark = pytest.mark.slow
@@ -70,7 +70,7 @@ def jupyterlab(folder):
 
 
 class Notebook:
-    """With SCREENSHOTS set to a folder, `shoot` saves each view there in both themes."""
+    """With SCREENSHOTS set to a folder, `shoot` saves each view there in both themes, or in Firefox the light one."""
 
     def __init__(self, page, address):
         self.page, self.view = page, None
@@ -111,13 +111,14 @@ class Notebook:
         self.view.get_by_role("tab", name=name, exact=True).click()
 
     def fill(self, label, text):
-        self.view.get_by_label(label).filter(visible=True).fill(text)
+        fill(self.view.get_by_label(label).filter(visible=True), text)
 
     def sees(self, text):
         expect(self.view.get_by_text(text).filter(visible=True).first).to_be_visible()
 
     def shoot(self, name):
-        for theme in ("dark", "light") if (folder := os.environ.get("SCREENSHOTS")) else ():
+        themes = ("light",) if FIREFOX else ("dark", "light")
+        for theme in themes if (folder := os.environ.get("SCREENSHOTS")) else ():
             self.page.emulate_media(color_scheme=theme)
             expect(self.page.locator("body")).to_have_attribute("data-jp-theme-light", str(theme == "light").lower())
             expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
@@ -136,7 +137,7 @@ def open_notebook(folder, *cells, kind=Notebook):
         visit.errors.clear()  # Jupyter's own: it answers 500 if it is asked for its kernels while one starts
         yield notebook
         assert [error for error in visit.errors if error != LOADED_LATE] == []
-        assert [url for url in visit.requests if not url.startswith(("http://127.0.0.1:", "file:"))] == []
+        assert [url for url in visit.requests if not url.startswith("http://127.0.0.1:")] == []
 
 
 def test_from_a_new_suite_to_a_promotion_labels_and_the_report(served, provider, tmp_path):
@@ -244,7 +245,7 @@ def test_from_a_new_suite_to_a_promotion_labels_and_the_report(served, provider,
         lab.button("‹ Suites").click()
         lab.button("Try a prompt").click()
         lab.fill("Prompt", "What is 1 plus 9?")
-        lab.view.get_by_role("combobox", name="Candidate").fill("arithmetic")
+        fill(lab.view.get_by_role("combobox", name="Candidate"), "arithmetic")
         lab.fill("Budget, USD", "0.1")
         lab.button("Send").click()
         expect(lab.view.locator(".ekw-text:visible")).to_have_text("10")
@@ -253,11 +254,12 @@ def test_from_a_new_suite_to_a_promotion_labels_and_the_report(served, provider,
         lab.sees("1–1 of 1")
         lab.shoot("suites")
 
-        lab.page.evaluate("jupyterapp.shell.currentWidget.context.save()")  # or leaving would ask first
-        lab.page.goto((tmp_path / "comparison-1.html").as_uri())
-        expect(lab.page.locator("#count")).to_contain_text("120")
-        lab.page.locator("#outcome").select_option("won")
-        expect(lab.page.locator("#count")).to_contain_text(f"of {len(wrong)}")
-        lab.page.locator("#search").fill("What is 3 plus 13?")
-        expect(lab.page.locator("#cases > *")).to_have_count(1)
-        expect(lab.page.locator("#cases")).to_contain_text("I am not sure.")
+    with browser() as seen:
+        seen.page.goto((tmp_path / "comparison-1.html").as_uri())
+        expect(seen.page.locator("#count")).to_contain_text("120")
+        seen.page.locator("#outcome").select_option("won")
+        expect(seen.page.locator("#count")).to_contain_text(f"of {len(wrong)}")
+        seen.page.locator("#search").fill("What is 3 plus 13?")
+        expect(seen.page.locator("#cases > *")).to_have_count(1)
+        expect(seen.page.locator("#cases")).to_contain_text("I am not sure.")
+    assert (seen.errors, seen.requests) == ([], requests_for(tmp_path / "comparison-1.html"))

@@ -1,6 +1,7 @@
 """The labeller in a real JupyterLab. The tests share one server, page and kernel, and each runs a cell of its own."""
 
 import pytest
+from browser import FIREFOX, stop_in_firefox
 from playwright.sync_api import expect
 from test_jupyterlab import Notebook, open_notebook
 
@@ -82,6 +83,7 @@ def test_without_names_nothing_is_replaced_unseen(notebook, lab):
 
 
 def test_a_double_click_labels_one_item(notebook, lab):
+    stop_in_firefox("double-click")
     draft = lab.add_gold("clicks", ITEMS, draft=True)
     view = notebook.open("lab.get_gold('clicks')")
     view.get_by_role("button", name="Pass").click()
@@ -98,6 +100,7 @@ def test_a_sample_shows_its_scale_and_takes_only_scores_on_it(notebook, lab):
     notebook.open("lab.get_run('scored').sample_for_labels(1), mode='score'")
     notebook.sees("from 0 (worst) to 1 (best)")
     notebook.press("4", "Enter", then="The label was not saved")
+    stop_in_firefox("double-click")
     notebook.view.locator(".ekw-output").dblclick(position={"x": 14, "y": 18})
     assert notebook.page.evaluate("getSelection().toString()") == "words"
     notebook.view.get_by_label("Score").fill("\N{FULLWIDTH DIGIT ONE}")
@@ -200,6 +203,8 @@ def test_spans_and_scores_by_keyboard(notebook, lab):
     press("Backspace")
     expect(notebook.view.locator("mark")).to_have_text(["Katze"])
     expect(notebook.view.locator(".ekw-output")).to_have_text(text)
+    notebook.view.get_by_label("Category").press("a")  # JupyterLab's key to add a cell
+    expect(notebook.view.get_by_label("Category")).to_have_value("accuracy")
     press("Enter")
     notebook.sees("Item 2 of 2")
     press("Enter")
@@ -225,11 +230,14 @@ def test_marking_errors_loses_neither_marks_nor_the_place(notebook, lab):
     output = view.locator(".ekw-output")
     notebook.press("Control+End", "Home", *["Shift+ArrowRight"] * 5)
     view.get_by_label("Category").click()
-    notebook.press("a", "Enter")
+    notebook.press("a")
+    if not FIREFOX:  # where Playwright's keys go to the page, not to the open menu
+        notebook.press("Enter")
     expect(view.get_by_label("Category")).to_have_value("accuracy")
     notebook.press("2", then="saved: 1 error")
     assert output.evaluate("text => text.scrollTop") > 1000
     notebook.press("ArrowRight", "Shift+End", "1", then="saved: 2 errors")
+    stop_in_firefox("double-click")
     view.locator(".ekw-input").dblclick(position={"x": 20, "y": 18})
     notebook.press("3", then="saved: 3 errors")
     notebook.page.keyboard.type("fix")

@@ -5,6 +5,7 @@ import re
 import threading
 
 import pytest
+from browser import fill, retype, stop_in_firefox
 from playwright.sync_api import expect
 from test_jupyterlab import open_notebook, until
 
@@ -61,7 +62,7 @@ def choose(screen, label, option):
 def type_in(screen, **by_label):
     for label, text in by_label.items():
         name = re.compile(f"^{label.replace('_', ' ')}(, USD|, separated by commas)?$")
-        screen.view.get_by_label(name).filter(visible=True).fill(text)
+        fill(screen.view.get_by_label(name).filter(visible=True), text)
 
 
 def press(screen, *labels):
@@ -87,6 +88,7 @@ def test_from_an_empty_lab_to_two_promotions_and_back_without_code(launch, lab, 
     screen.tab("Candidates")
     for name in ("guess", "think", "check"):
         type_in(screen, Candidate_name=name, Model="small", Token_limit="16", System_prompt=f"{name.title()}.")
+        retype(screen.view.get_by_label("Model", exact=True).filter(visible=True), "small")  # to the text that it had
         press(screen, "Save candidate")
         screen.sees(f"Saved {name}.")
     screen.shoot("candidates")
@@ -123,7 +125,7 @@ def test_from_an_empty_lab_to_two_promotions_and_back_without_code(launch, lab, 
     choose(screen, "Candidate", "think")
     press(screen, "Promote")
     screen.sees("think is now version 1 of copy.")
-    choose(screen, "Candidate", "check")
+    screen.view.get_by_role("combobox", name="Candidate", exact=True).press("c")  # JupyterLab's key to copy a cell
     screen.sees("The baseline 'guess' is not version 1 of 'copy'")
     expect(screen.button("Promote")).to_be_disabled()
     choose(screen, "Baseline", "copy (in production)")
@@ -137,6 +139,7 @@ def test_from_an_empty_lab_to_two_promotions_and_back_without_code(launch, lab, 
     screen.tab("Production")
     press(screen, "Open production copy")
     screen.sees("Check.")
+    stop_in_firefox("double-click")
     screen.button("Roll back to version 1").dblclick()
     expect(screen.button("Confirm")).to_be_visible()
     assert lab.get_production("copy").version == 2
@@ -162,6 +165,7 @@ def test_a_large_upload_arrives_whole_and_no_earlier_file_stands_in(launch, lab,
         screen.sees(f"Saved {name}")
         assert lab.get_dataset(name).cases["input"].tolist() == inputs
         press(screen, "‹ Suites")
+        stop_in_firefox("open a file chooser twice")
 
     press(screen, "New suite")
     screen.tab("Lines")
@@ -181,6 +185,7 @@ def test_a_tried_prompt_is_sent_once_and_saved_with_its_own_answer_and_grader(la
     press(screen, "Try a prompt")
     expect(screen.button("Send")).to_be_disabled()
     type_in(screen, Prompt="first", Candidate="echo@paid")
+    stop_in_firefox("double-click")
     screen.button("Send").dblclick(delay=150)
     expect(screen.view.get_by_label("Expected answer", exact=True)).to_have_value("first")
     type_in(screen, Prompt="second", Budget="1")
@@ -299,7 +304,7 @@ def test_a_suite_without_answers_is_searched_and_offers_no_grader_that_needs_the
     expect(screen.button("Exact")).to_have_count(0)
     screen.tab("Cases")
     search = screen.view.get_by_placeholder("Search cases")
-    search.fill("z blue")
+    fill(search, "z blue")
     screen.sees("1–1 of 1")
     top = search.bounding_box()["y"]
     press(screen, "Open case 6")

@@ -3,6 +3,7 @@
 import io
 
 import pytest
+from browser import stop_in_firefox
 from PIL import Image
 from playwright.sync_api import expect
 from test_jupyterlab import open_notebook
@@ -37,6 +38,7 @@ def test_cases_plots_and_an_interrupt(served, numbers, tmp_path):
         expect(lab.page.locator(".jp-CodeCell")).to_have_count(3)
         lab.shoot("cases")
 
+        stop_in_firefox("choose the dark theme")
         plot = lab.run(1).locator("img")
         lab.page.emulate_media(color_scheme="dark")
         expect(lab.page.locator("body")).to_have_attribute("data-jp-theme-light", "false")

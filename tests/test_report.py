@@ -4,7 +4,7 @@ import random
 import lxml.html
 import pandas as pd
 import pytest
-from browser import browser
+from browser import browser, requests_for, stop_in_firefox
 
 import evalkit as ek
 
@@ -131,7 +131,7 @@ def test_cases_can_be_filtered_searched_and_reached_by_keyboard(run, tmp_path):
         assert (ids(page)[0], page.inner_text("article:focus h3 > bdi")) == ("c40", "c41")
         page.keyboard.type("/ZÜRICH")
         assert ids(page) == ["c1"]
-    assert (seen.errors, set(seen.requests)) == ([], {(tmp_path / "report.html").as_uri()})
+    assert (seen.errors, set(seen.requests)) == ([], set(requests_for(tmp_path / "report.html")))
 
 
 @pytest.mark.slow
@@ -147,8 +147,8 @@ def test_hostile_and_right_to_left_text_on_a_phone(lab, tmp_path):
             assert page.locator(".output:dir(rtl)").all_text_contents() == [ARABIC]
             assert HOSTILE in page.inner_text("h1")
             assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
-            assert page.evaluate("document.documentElement.scrollWidth") == 360
-    assert (seen.errors, set(seen.requests)) == ([], {(tmp_path / "report.html").as_uri()})
+            assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert (seen.errors, set(seen.requests)) == ([], set(requests_for(tmp_path / "report.html")))
 
 
 @pytest.mark.slow
@@ -156,8 +156,9 @@ def test_the_page_refuses_the_network(run, provider, tmp_path):
     ask = "url => fetch(url, {method: 'POST', mode: 'no-cors', body: '{}'}).then(() => 'sent', () => 'refused')"
     with browser() as seen:
         assert visit(seen, run, tmp_path).evaluate(ask, provider.url) == "refused"
-    assert "Content Security Policy" in seen.errors[0]
     assert not provider.seen
+    stop_in_firefox("read the browser's own console messages")
+    assert "Content Security Policy" in seen.errors[0]
 
 
 @pytest.mark.slow

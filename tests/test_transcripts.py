@@ -1,7 +1,7 @@
 """Conversations, calls and images, wherever they are shown."""
 
 import pytest
-from browser import browser
+from browser import browser, requests_for
 from playwright.sync_api import expect
 from test_images import noise, picture
 
@@ -74,4 +74,4 @@ def test_every_page_shows_the_image_and_marks_the_first_wrong_call(run, tmp_path
             expect(visit.page.locator(".ek-tool .ek-said:visible").nth(1)).to_have_text(HOSTILE)
             expect(visit.page.locator("img:visible")).to_have_js_property("naturalWidth", 320)
     assert visit.errors == []
-    assert visit.requests == [path.as_uri() for path in pages]
+    assert visit.requests == requests_for(*pages)

@@ -12,6 +12,9 @@ function render({ el }) {
   // The second click of a pair would act again, or press whatever the first one brought under the pointer.
   on("click", "button:not(.ekw-square)", event => event.detail > 1 && event.stopPropagation())
 
+  // A letter typed in a menu chooses an option. JupyterLab would take it to add, cut or change a cell.
+  on("focusin", "select", (_, menu) => (menu.dataset.lmSuppressShortcuts = ""))
+
   let wasBlank = false
   on("beforeinput", "input, textarea", (event, field) => {
     const tooLong = new Blob([field.value, event.data ?? ""]).size > MOST_PASTED_BYTES
@@ -24,8 +27,9 @@ function render({ el }) {
   })
 
   // A field is sent when it is left. A button that waits for one must hear sooner that it is filled or emptied.
-  on("input", ".ekw-needed", (_, field) => {
-    if (wasBlank || !field.value.trim()) field.dispatchEvent(new Event("change", { bubbles: true }))
-  })
+  const send = field => field.dispatchEvent(new Event("change", { bubbles: true }))
+  on("input", ".ekw-needed", (_, field) => (wasBlank || !field.value.trim()) && send(field))
+  // The browser sees no change in a text that was wiped and typed again, while the kernel has its first letter alone.
+  on("focusout", ".ekw-needed", (_, field) => send(field))
   return () => ended.abort()
 }

@@ -92,8 +92,7 @@ function progress(view) {
 }
 
 class Labeller {
-  // The data attribute keeps JupyterLab's own one-letter shortcuts out.
-  root = make("div", { class: "ekw-labeller mathjax_ignore tex2jax_ignore", tabindex: 0, "data-lm-suppress-shortcuts": "" });
+  root = make("div", { class: "ekw-labeller mathjax_ignore tex2jax_ignore", tabindex: 0 });
   notice = make("div", { class: "ekw-bad ekw-notice", "aria-live": "assertive" });
   category = make("select", { "aria-label": "Category" }, make("option", { value: "" }, "no category"),
     ...CATEGORIES.map((name) => make("option", {}, name)));
@@ -103,6 +102,8 @@ class Labeller {
   constructor(model) {
     this.model = model;
     this.root.addEventListener("keydown", (event) => this.press(event));
+    // Keeps JupyterLab's one-letter shortcuts out. It has to be on the very element that has the focus.
+    this.root.addEventListener("focusin", (event) => (event.target.dataset.lmSuppressShortcuts = ""));
     this.root.addEventListener("focusout", () => this.rememberSelection());
     this.root.addEventListener("click", (event) => {
       if (!event.target.closest("select, .ekw-text, .ekw-rules")) this.focus();
