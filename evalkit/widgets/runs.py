@@ -54,7 +54,7 @@ class Runs(Column):
         top = styled(row(button("‹ Runs", self._leave), *controls), "top")
         self._page = Column(top, self._summary, self._outcome, self._parts)
         super().__init__(self._listing, self._page)
-        self._leave()
+        show(self._page, False)  # the list is drawn when its tab is chosen, since scoring large runs takes time
 
     def enter(self, run: Run, launch: str = "", margin: str = "") -> None:
         with self._lock:

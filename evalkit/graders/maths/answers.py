@@ -52,6 +52,7 @@ _MOST_BOXES = 10
 _DIGIT = regex.compile(r"(?r)[\d¼-¾⅐-⅞π∞]|\\pi|\\infty")
 _BOX = regex.compile(r"(?r)\\(?:boxed|fbox)\s*(?=\{)")
 _PLAIN_ENDING = regex.compile(r"(?r)(?:^|[^\d\s]: |[^<>!]= |#### | is )(-?[0-9]+(?:\.[0-9]+)?)\.?\s*\Z")
+_PROSE = regex.compile(r"(?V1)\A[[\p{L} ,.']--π]* (?=[\p{L}--π]{4,} )")  # up to its last word, which no term spans
 _CONCLUSION = regex.compile(r"(?r)(?:####|\b(?:[Aa]nswer(?: is|:)|A:)|(?<=\w\w|\d)[.!?] )(?=.*\d)")
 
 # In these patterns ~ is GLUE.
@@ -196,7 +197,7 @@ def _last_line(text: str) -> str:
     if not (digit := _DIGIT.search(text)):
         raise NoAnswer("holds no number")
     before, after = text[max(0, digit.start() - _REACH) : digit.start()], text[digit.start() : digit.end() + _REACH]
-    return before.rpartition("\n")[2] + after.partition("\n")[0]
+    return str(_PROSE.sub("", before.rpartition("\n")[2])) + after.partition("\n")[0]
 
 
 def _terms(text: str) -> list[str]:

@@ -81,13 +81,14 @@ class Glossary(Check):
         for plain, entry in list(self._entries.items()):
             for plural in (f"{plain}s", f"{plain}es", f"{plain[:-1]}ies" if plain.endswith("y") else plain):
                 self._entries.setdefault(plural, entry if plain else ("", []))
-        self._longest = max(map(len, self._entries))
+        self._shortest, self._longest = min(map(len, self._entries)), max(map(len, self._entries))
+        self._openings = {plain[: self._shortest] for plain in self._entries}
 
     def terms_in(self, text: str) -> Mapping[str, Sequence[str]]:
         """The terms that the text holds, each with its translations. The longest wins: "credit card" is no "card"."""
         plain, found, at = _plain(text), {}, 0
         for start in (edge.start() for edge in _START.finditer(plain)):
-            if start >= at:
+            if start >= at and plain[start : start + self._shortest] in self._openings:
                 ends = [edge.start() for edge in _END.finditer(plain, start + 1, start + self._longest + 3)]
                 for end in reversed(ends):
                     term, targets = self._entries.get(plain[start:end], ("", []))
