@@ -11,7 +11,7 @@ from gguf_file import write_gguf
 from servers import serving
 
 import evalkit as ek
-from evalkit.gateway import connection, http
+from evalkit.gateway import connection, streaming
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama-server")]
 
@@ -23,7 +23,7 @@ RUBRIC = "The answer names a city."
 def stream_everything(monkeypatch):
     """Gives a list that gains an item for each stream that is read."""
     streams, read = [], connection.read_stream
-    monkeypatch.setattr(http, "LONG_REPLY_TOKENS", 0)
+    monkeypatch.setattr(streaming, "LONG_REPLY_TOKENS", 0)
     monkeypatch.setattr(connection, "read_stream", lambda *given: streams.append(given) or read(*given))
     return streams
 

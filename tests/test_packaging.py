@@ -110,7 +110,7 @@ def check_main_job(scripts, folder, notebooks):
     assert "look up" in (folder / "decision.html").read_text("utf-8")
     runs = call(scripts / "evalkit", "run", "list", "--lab", "lab", "--json", cwd=folder)
     assert [run["status"] for run in json.loads(runs.stdout)] == ["completed"]
-    assert 'pip install ".[notebook]"' in call(scripts / "evalkit", "notebooks", cwd=folder, code=2).stderr
+    assert "pip install jupyterlab" in call(scripts / "evalkit", "notebooks", cwd=folder, code=2).stderr
     assert {f"notebooks/{path.name}" for path in (folder / "notebooks").iterdir()} == notebooks
 
 
