@@ -151,6 +151,24 @@ def test_from_an_empty_lab_to_two_promotions_and_back_without_code(launch, lab, 
     assert lab.get_production("copy").version == 1
 
 
+def test_a_click_does_not_overtake_the_typing_while_the_kernel_is_slow(launch, lab, provider, notebook):
+    lab.add_endpoint("gpu", provider.url, price=0)
+    slowed = "lambda field, state: (time.sleep(0.5), w.Widget.set_state(field, state))"
+    notebook.execute(f"import time, ipywidgets as w\nw.Text.set_state = {slowed}\nprint('slow')", 1)
+    try:
+        screen = launch()
+        screen.tab("Models")
+        screen.tab("Candidates")
+        type_in(screen, Candidate_name="typed", Model="big")
+        expect(screen.button("Save candidate")).to_be_enabled()
+        retype(screen.view.get_by_label("Model", exact=True).filter(visible=True), "small")
+        press(screen, "Save candidate")
+        screen.sees("Saved typed.")
+        assert lab.get_candidate("typed").producer.models == ["small@gpu"]
+    finally:
+        notebook.execute("del w.Text.set_state\nprint('quick')", 1)
+
+
 def test_a_large_upload_arrives_whole_and_no_earlier_file_stands_in(launch, lab, tmp_path):
     screen = launch()
     for name, rows in (("large", 1200), ("small", 2)):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from html import escape
 from typing import Any
+from weakref import WeakValueDictionary
 
 import ipywidgets as w
 import traitlets
@@ -13,6 +14,8 @@ from evalkit.readers.formats.cells import read_numbers
 from evalkit.widgets.scripted import source_of
 
 STYLE = source_of("style.css")
+
+_needed = WeakValueDictionary[str, Any]()
 
 
 def styled(widget: Any, classes: str) -> Any:
@@ -75,7 +78,14 @@ def given(control: Any) -> str | None:
 
 def needed(*fields: Any) -> list[Any]:
     """Fields that a button waits for. They are also sent as soon as they are filled or emptied."""
-    return [styled(control, "needed") for control in fields]
+    _needed.update({control.model_id: control for control in fields})
+    return [styled(control, f"needed id-{control.model_id}") for control in fields]
+
+
+def catch_up(model_id: str, text: str) -> None:
+    """Gives a needed field the text that it was left with, which its own message may not have brought yet."""
+    if control := _needed.get(model_id):
+        control.value = text
 
 
 def number(what: str, typed: str) -> float | None:

@@ -3,7 +3,7 @@
 // Jupyter drops a message of over 10 MB without a word, and the control that sent it is deaf from then on.
 const MOST_PASTED_BYTES = 4e6
 
-function render({ el }) {
+function render({ model, el }) {
   const ended = new AbortController()
   const on = (type, selector, act) => document.addEventListener(type, event => {
     if (event.target.closest?.(selector) && el.closest(".ekw-launcher")?.contains(event.target)) act(event, event.target)
@@ -29,7 +29,11 @@ function render({ el }) {
   // A field is sent when it is left. A button that waits for one must hear sooner that it is filled or emptied.
   const send = field => field.dispatchEvent(new Event("change", { bubbles: true }))
   on("input", ".ekw-needed", (_, field) => (wasBlank || !field.value.trim()) && send(field))
-  // The browser sees no change in a text that was wiped and typed again, while the kernel has its first letter alone.
-  on("focusout", ".ekw-needed", (_, field) => send(field))
+  on("focusout", ".ekw-needed", (_, field) => {
+    // The browser sees no change in a text that was wiped and typed again, while the kernel has its first letter alone.
+    send(field)
+    // Jupyter holds a change back until the last is answered. It holds back neither a click nor this message.
+    model.send({ id: field.closest(".ekw-needed").className.match(/ekw-id-(\w+)/)[1], text: field.value })
+  })
   return () => ended.abort()
 }

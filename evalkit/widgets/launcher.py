@@ -8,7 +8,7 @@ import ipywidgets as w
 from evalkit.api.lab import Lab
 from evalkit.api.run import Run
 from evalkit.core.errors import EvalkitError
-from evalkit.widgets.controls import STYLE, note, styled, tabs
+from evalkit.widgets.controls import STYLE, catch_up, note, styled, tabs
 from evalkit.widgets.models import Models
 from evalkit.widgets.productions import Productions
 from evalkit.widgets.runs import Runs
@@ -20,6 +20,10 @@ _TICK_S = 0.5
 
 class _Guards(Scripted):
     script = source_of("guards.js")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.on_msg(lambda _widget, left, _buffers: catch_up(left["id"], left["text"]))
 
 
 class Launcher(w.Box):  # type: ignore[misc]
