@@ -65,7 +65,7 @@ async def drive(requests, at_once, *, queues=False, spread=0.0, per_second=1e9, 
 @pytest.mark.parametrize(
     ("requests", "server", "most_seconds"),
     [
-        (3000, {"at_once": 400}, 13),
+        (3000, {"at_once": 400}, 11),
         (3000, {"at_once": 260}, 1.35 * 12),
         (3000, {"at_once": 520}, 12),
         (3000, {"at_once": 400, "queues": True}, 13),
@@ -82,7 +82,7 @@ def test_a_limit_is_found_quickly_and_with_few_refusals(requests, server, most_s
 
 def test_a_queue_is_not_fed():
     seen, _ = in_simulated_time(drive(1000, 8, queues=True))
-    assert seen.throttle.peak < 128
+    assert seen.throttle.peak < 160
 
 
 def test_refusals_that_fewer_requests_do_not_cure_do_not_slow_a_run():

@@ -10,6 +10,7 @@ from evalkit.gateway.endpoints import Endpoint
 from evalkit.gateway.exchange import Fault, RequestFailed
 
 FIRST_LIMIT = 32
+_FAST_GAIN = 2.0  # for each reply, so the limit triples with each round
 _LONGEST_STEP = 192  # in one round, since all that a step takes past a server's edge is refused
 _SLOW_GAIN = 1 / 24  # each refusal takes one off the limit, so 4% of requests are refused at a server's edge
 _TRICKLE_GAIN = 2 / 3
@@ -48,8 +49,8 @@ class Cohort:
 class Throttle:
     """Keeps to an endpoint's stated rates, and finds its unstated limit.
 
-    The limit doubles with each round of replies, by at most `_LONGEST_STEP`, until the endpoint pushes back: by
-    refusing, by saying in its headers that little is left, or by queueing. From then on it creeps up, and doubles
+    The limit triples with each round of replies, by at most `_LONGEST_STEP`, until the endpoint pushes back: by
+    refusing, by saying in its headers that little is left, or by queueing. From then on it creeps up, and triples
     again only after a calm spell.
     """
 
@@ -61,7 +62,7 @@ class Throttle:
         self._queue: deque[asyncio.Future[None]] = deque()
         self._in_flight = self.peak = 0
         self._next_start = 0.0
-        self._slow_replies = 0  # those to come before the limit doubles again
+        self._slow_replies = 0  # those to come before the limit triples again
         self._outcomes = self._refusals = self._trickling = 0
         self._cohorts: dict[Hashable, Cohort] = {}
         self._first_latency: dict[Hashable, float] = {}
@@ -107,9 +108,9 @@ class Throttle:
         if not self._is_fixed:
             cohort.latencies.append(latency_s)
             self._look_for_queue(cohort)
-        if was_held or self.limit >= min(self._most, 2 * self.peak):
+        if was_held or self.limit >= min(self._most, (1 + _FAST_GAIN) * self.peak):
             return
-        gain = 1.0
+        gain = _FAST_GAIN
         if near_limit or self._queued or self._slow_replies > 0:
             gain = _TRICKLE_GAIN if self._trickling >= 2 and not near_limit else _SLOW_GAIN
         self.limit = min(self._most, self.limit + min(gain, _LONGEST_STEP / self.limit))
