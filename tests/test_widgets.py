@@ -119,6 +119,24 @@ def ready(served, numbers, provider):
     return screen
 
 
+def test_a_run_that_ends_while_it_is_drawn_offers_no_comparison_that_would_be_wiped(ready, served, monkeypatch):
+    runs = type(served).runs.fget
+    with monkeypatch.context() as patch:
+
+        def read_just_before_the_end(lab):
+            for run in runs(lab)["id"]:
+                lab.get_run(run).wait()
+            return runs(lab).assign(status="running", finished_at=None)
+
+        patch.setattr(type(served), "runs", property(read_just_before_the_end))
+        ready.click("Estimate", "Start run", "Compare")
+        assert ready["Compare"].disabled
+    ready.launcher.refresh()
+    ready.click("Compare")
+    ready.launcher.refresh()
+    assert "Switch from weak@paid to echo@paid" in ready.text
+
+
 @pytest.mark.parametrize("source", ["JSON", "Lines", "File"])
 def test_a_new_suite_is_what_its_shown_call_makes(lab, twin, source):
     screen = Screen(lab)

@@ -9,7 +9,7 @@ from evalkit.api.run import Run
 from evalkit.comparison.slices import NOT_CATEGORIES
 from evalkit.core.errors import PromotionRefused
 from evalkit.core.files import expanded
-from evalkit.core.status import COMPLETED, RUNNING
+from evalkit.core.status import COMPLETED
 from evalkit.decisions.promotion import check_possible
 from evalkit.display.view import View
 from evalkit.reports import advice
@@ -29,6 +29,7 @@ class Decision(Column):
         self._baseline, self._margin = w.Dropdown(description="Baseline"), field("Margin", "0", classes="narrow")
         self._guard, self._floor = w.Dropdown(description="Guard"), field("Floor", classes="narrow")
         self._margins: dict[int, str] = {}
+        self._is_running = True
         self._verdicts, self._promotion, self._why_not = Outcome(), Outcome(), w.HTML()
         self._candidate, self._to = w.Dropdown(description="Candidate"), field("Production name")
         self._promote_button, self._export = button("Promote", self._promote, "primary"), Export("comparison")
@@ -40,7 +41,7 @@ class Decision(Column):
         self._to_compare = Needs(compare, lambda: self._obstacle)
         super().__init__(row(*question, compare, self._to_compare), hint, self._verdicts, self._next)
         for control in question:
-            control.observe(self.withdraw, "value")
+            control.observe(self._withdraw, "value")
         watch([self._candidate, *needed(self._to)], self._check)
 
     def enter(self, run: Run, margin: str) -> None:
@@ -55,14 +56,19 @@ class Decision(Column):
         self._baseline.value = race.get("baseline", next(iter(self._baselines), None))
         margin = self._margins.setdefault(run.id, margin)
         self._margin.value, self._to.value = str(race.get("margin", margin)), run.dataset.name or ""
-        self.withdraw()
+        self._withdraw()
 
-    def withdraw(self, _change: object = None) -> None:
+    def follow(self, *, is_running: bool) -> None:
+        """The run as it is drawn has changed. Its live status may be ahead of that, and would offer Compare early."""
+        self._is_running = is_running
+        self._withdraw()
+
+    def _withdraw(self, _change: object = None) -> None:
         self._verdicts.value = self._promotion.value = ""
         self._promote_button.disabled, self._comparison, self._obstacle = True, None, ""
         if not self._baselines:
             self._obstacle = "There is nothing to compare with. Run two candidates, or another on this suite."
-        elif self._run.status == RUNNING:
+        elif self._is_running:
             self._obstacle = "Wait for the run to end."
         self._to_compare.check()
         show(self._next, False)
@@ -85,7 +91,7 @@ class Decision(Column):
         return found
 
     def _compare(self) -> None:
-        self.withdraw()
+        self._withdraw()
         with self._verdicts.action("Comparing…"):
             source, baseline = self._baselines[self._baseline.value]
             options: dict[str, object] = {"margin": number("The margin", self._margin.value) or 0}
@@ -134,9 +140,9 @@ class Decision(Column):
             self._promotion.say(f"{name} is now version {production.version} of {production.name}.")
             self._promote_button.disabled = True
             self._baselines |= self._possible_baselines(self._run)
-            self._baseline.unobserve(self.withdraw, "value")  # new options move its value away and back
+            self._baseline.unobserve(self._withdraw, "value")  # new options move its value away and back
             offer(self._baseline, list(self._baselines))
-            self._baseline.observe(self.withdraw, "value")
+            self._baseline.observe(self._withdraw, "value")
 
 
 def _advice(comparison: Comparison) -> str:

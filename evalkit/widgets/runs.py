@@ -90,7 +90,7 @@ class Runs(Column):
             self._view, self._fallen = run._view(), "" if running else _regressions(run)
             self._results.refresh()
             if version != self._drawn:
-                self._decision.withdraw()
+                self._decision.follow(is_running=running)
                 self._offer_controls(run, state)
             # A large run is read less often, so that watching it takes little of its time.
             self._drawn, self._next_draw = version, time.monotonic() + max(1, 20 * (time.monotonic() - began))
